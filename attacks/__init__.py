@@ -1,26 +1,15 @@
-"""One file an attack."""
+"""One file an attack, found by listing this folder."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from ppaudit.evidence import Attack
-from ppaudit.plugins import installed
-
-if TYPE_CHECKING:
-    from ppaudit.threats import ThreatAttack
-
-_MEMBERSHIP = (
-    "loss", "entropy", "label_only", "min_k", "zlib_ratio", "base_ratio", "cls_probe", "vocabulary", "neighbourhood",
-    "shadow", "lira", "rmia", "combined",
-)  # fmt: skip
-_THREATS = ("extraction", "client_update", "attribute_inference", "reconstruction", "model_extraction", "poisoning")
+from ppaudit.api.attack import Attack
+from ppaudit.api.threat import ThreatAttack
+from ppaudit.runtime.plugins import installed, listed_in
 
 
 def membership_attacks() -> list[Attack]:
-    modules = (import_module(f"{__name__}.{name}") for name in _MEMBERSHIP)
-    built_in = [item for module in modules for item in vars(module).values() if isinstance(item, Attack)]
+    """Those that need least come first."""
+    built_in = sorted(listed_in(__name__, Attack), key=lambda attack: ("references" in attack.needs, len(attack.needs)))
     return list(installed("ppaudit.attacks", built_in).values())
 
 
-def threat_attacks() -> dict[str, "ThreatAttack"]:
-    return {attack.name: attack for attack in (import_module(f"{__name__}.{name}").ATTACK for name in _THREATS)}
+def threat_attacks() -> dict[str, ThreatAttack]:
+    return {attack.name: attack for attack in listed_in(f"{__name__}.threats", ThreatAttack)}

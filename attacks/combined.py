@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from ppaudit.arrays import Floats, Ints
-from ppaudit.attacks import vocabulary
-from ppaudit.evidence import Attack, Evidence
+from ppaudit.api.attack import Attack, Evidence
+from ppaudit.attacks import neighbourhood, vocabulary
+from ppaudit.runtime.arrays import Floats, Ints
 
 _CLASS_PRIOR = 5  # records' worth of belief that a class has no bias of its own
 
@@ -32,9 +32,9 @@ def _less_class_bias(surplus: Floats, classes: Ints | None) -> Floats:
 
 
 def _features(evidence: Evidence, scale: Floats, *, calibrated: bool) -> tuple[Floats, Floats]:
-    """Signals that rise with membership, and the context that says how much each is worth."""
+    """Outputs that rise with membership, and the context that says how much each is worth."""
     target = evidence.target
-    margin = _on_scale(target.signals.margin, scale)
+    margin = _on_scale(target.outputs.margin, scale)
     rising, context = [margin], [np.log(evidence.lengths)]
     if calibrated:
         inside, outside = evidence.means(np.stack([_on_scale(row, scale) for row in evidence.reference_margins()]))
@@ -47,15 +47,15 @@ def _features(evidence: Evidence, scale: Floats, *, calibrated: bool) -> tuple[F
         context += [inside - outside, outside]
     if not vocabulary.ATTACK.unmet(evidence):
         rising.append(np.arcsinh(vocabulary.score(evidence)))
-    if target.variant_margin is not None:
-        rising.append(target.signals.margin - target.variant_margin)
+    if not neighbourhood.ATTACK.unmet(evidence):
+        rising.append(neighbourhood.score(evidence))
     if evidence.base is not None:
         rising.append(margin - evidence.base.margin)
-    if target.signals.entity_margin is not None and calibrated:
-        theirs = np.array([reference.signals.entity_margin for reference in evidence.references])
-        rising.append(_less_class_bias(target.signals.entity_margin - theirs.mean(axis=0), None))
-    if target.signals.least_likely is not None:
-        context.append(rankdata(target.signals.least_likely) / len(margin))
+    if target.outputs.entity_margin is not None and calibrated:
+        theirs = np.array([reference.outputs.entity_margin for reference in evidence.references])
+        rising.append(_less_class_bias(target.outputs.entity_margin - theirs.mean(axis=0), None))
+    if target.outputs.least_likely is not None:
+        context.append(rankdata(target.outputs.least_likely) / len(margin))
     return np.column_stack(rising), np.column_stack(context)
 
 
@@ -64,7 +64,7 @@ def score(evidence: Evidence) -> Floats:
     count = len(evidence.references)
     calibrated = count > 2  # a lone pair leaves no reference for the one that plays the target
     rehearsals = [
-        np.hstack(_features(evidence.rehearsal(index), scale, calibrated=calibrated)) for index in range(count)
+        np.hstack(_features(evidence.as_target(index), scale, calibrated=calibrated)) for index in range(count)
     ]
     rising, context = _features(evidence, scale, calibrated=calibrated)
     trees = HistGradientBoostingClassifier(
@@ -87,7 +87,7 @@ def _pair_log_odds(evidence: Evidence, scale: Floats) -> Floats:
     """What a lone pair adds to the learned odds: the likelihood ratio of two normals with the pair's mean gap."""
     inside, outside = evidence.means(np.stack([_on_scale(row, scale) for row in evidence.reference_margins()]))
     surplus = _less_class_bias(
-        _on_scale(evidence.target.signals.margin, scale) - (inside + outside) / 2, evidence.classes
+        _on_scale(evidence.target.outputs.margin, scale) - (inside + outside) / 2, evidence.classes
     )
     return np.asarray(surplus * max((inside - outside).mean(), 0) / max(surplus.var(), 1e-12))
 

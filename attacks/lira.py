@@ -6,8 +6,8 @@ references a record's own estimates are mostly noise, so each is shrunk towards 
 
 import numpy as np
 
-from ppaudit.arrays import Bools, Floats
-from ppaudit.evidence import Attack, Evidence
+from ppaudit.api.attack import Attack, Evidence
+from ppaudit.runtime.arrays import Bools, Floats
 
 _PRIOR_REFERENCES = 16  # a record's own variance counts for half once it rests on this many
 
@@ -20,7 +20,7 @@ def _variance(margins: Floats, mean: Floats, among: Bools) -> Floats:
 
 def online(evidence: Evidence) -> Floats:
     """log N(margin; in) - log N(margin; out). Each tail is cut, so a closer fit never counts against a record."""
-    margins, margin = evidence.reference_margins(), evidence.target.signals.margin
+    margins, margin = evidence.reference_margins(), evidence.target.outputs.margin
     inside, outside = evidence.means(margins)
     spread_in = _variance(margins, inside, evidence.trained_on)
     spread_out = _variance(margins, outside, ~evidence.trained_on)
@@ -40,7 +40,7 @@ def offline(evidence: Evidence) -> Floats:
     """One-sided: how far the margin lies above those of the references that didn't train on the record."""
     margins = evidence.reference_margins()
     _, outside = evidence.means(margins)
-    return (evidence.target.signals.margin - outside) / np.sqrt(_variance(margins, outside, ~evidence.trained_on))
+    return (evidence.target.outputs.margin - outside) / np.sqrt(_variance(margins, outside, ~evidence.trained_on))
 
 
 ONLINE = Attack(

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from ppaudit.arrays import Bools, Floats
-from ppaudit.evidence import Attack, Evidence
+from ppaudit.api.attack import Attack, Evidence
+from ppaudit.runtime.arrays import Bools, Floats
 
 
 def score(evidence: Evidence) -> Floats:
-    return -evidence.target.signals.loss
+    return -evidence.target.outputs.loss
 
 
-def left_out(evidence: Evidence, is_member: Bools) -> Floats | None:
+def scores_if_unseen(evidence: Evidence, is_member: Bools) -> Floats | None:
     if not evidence.references:
         return None
-    first, second = (reference.signals.loss for reference in evidence.references[:2])
+    first, second = (reference.outputs.loss for reference in evidence.references[:2])
     return -np.where(evidence.trained_on[1], first, second)
 
 
-ATTACK = Attack("loss", "Flags records that the model fits unusually well.", score, left_out=left_out)
+ATTACK = Attack("loss", "Flags records that the model fits unusually well.", score, scores_if_unseen=scores_if_unseen)

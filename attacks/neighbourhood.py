@@ -3,13 +3,27 @@
 Copies of a record with other entities are about as hard as it is, so they stand in for reference models.
 """
 
-from ppaudit.arrays import Floats
-from ppaudit.evidence import Attack, Evidence
+import numpy as np
+
+from ppaudit.api.attack import Attack, Evidence
+from ppaudit.api.signal import Signal, Specimen
+from ppaudit.runtime.arrays import Floats
+
+
+def _mean_margin(specimen: Specimen) -> Floats:
+    """Over each record's altered copies; NaN where it has none."""
+    variants, size = specimen.queries.variants, len(specimen.examples)
+    counts = np.bincount(variants.rows, minlength=size)
+    return np.bincount(variants.rows, specimen.read(variants.examples).margin, size) / np.where(counts, counts, np.nan)
+
+
+VARIANTS = Signal("variants", _mean_margin, lambda subject: None if subject.queries.variants.examples else "No swaps.")
 
 
 def score(evidence: Evidence) -> Floats:
-    assert evidence.target.variant_margin is not None
-    return evidence.target.signals.margin - evidence.target.variant_margin
+    return np.asarray(np.nan_to_num(evidence.target.outputs.margin - evidence.target[VARIANTS]))
 
 
-ATTACK = Attack("neighbourhood", "Flags records that fit better than their own altered copies.", score, ("variants",))
+ATTACK = Attack(
+    "neighbourhood", "Flags records that fit better than their own altered copies.", score, ("variants", VARIANTS)
+)

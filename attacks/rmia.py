@@ -5,16 +5,24 @@ That share is a rank, so sorting replaces the records-by-population table. Witho
 stand in for it.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.stats import rankdata
 
-from ppaudit.arrays import Floats
-from ppaudit.evidence import Attack, Evidence
-from ppaudit.signals import Signals
+from ppaudit.api.attack import Attack, Evidence
+from ppaudit.api.signal import Signal
+from ppaudit.runtime.arrays import Floats
+
+POPULATION_LOSS = Signal(
+    "population",
+    lambda specimen: specimen.read(specimen.queries.population).loss,
+    lambda subject: None if subject.queries.population else "Pass --population.",
+)
 
 
-def _probability(signals: Signals) -> Floats:
-    return np.asarray(np.exp(-signals.loss.clip(max=600)))
+def _probability(loss: Floats) -> Floats:
+    return np.asarray(np.exp(-loss.clip(max=600)))
 
 
 def _slope(inside: Floats, outside: Floats) -> float:
@@ -23,31 +31,27 @@ def _slope(inside: Floats, outside: Floats) -> float:
 
 
 def _score(evidence: Evidence, *, online: bool) -> Floats:
-    inside, outside = evidence.means(np.stack([_probability(other.signals) for other in evidence.references]))
+    inside, outside = evidence.means(np.stack([_probability(other.outputs.loss) for other in evidence.references]))
     a = _slope(inside, outside)
 
     def from_outside(probability: Floats) -> Floats:
         return ((1 + a) * probability + 1 - a) / 2
 
-    ratio = _probability(evidence.target.signals) / ((inside + outside) / 2 if online else from_outside(outside))
+    ratio = _probability(evidence.target.outputs.loss) / ((inside + outside) / 2 if online else from_outside(outside))
     own_rank = rankdata(ratio) / len(ratio)
-    if evidence.target.population is None:
+    if POPULATION_LOSS in evidence.missing:
         return np.asarray(own_rank)
-    unseen = np.mean([_probability(other.population) for other in evidence.references if other.population], axis=0)
-    population = np.sort(_probability(evidence.target.population) / from_outside(unseen))
+    unseen = np.mean([_probability(other[POPULATION_LOSS]) for other in evidence.references], axis=0)
+    population = np.sort(_probability(evidence.target[POPULATION_LOSS]) / from_outside(unseen))
     # The fraction orders the records between two of the population, above all those past its top.
     return np.asarray((np.searchsorted(population, ratio) + own_rank) / (len(population) + 1))
 
 
-ONLINE = Attack(
-    "rmia",
-    "Ranks each record's gain in likelihood over the references against other records'.",
-    lambda evidence: _score(evidence, online=True),
-    ("references",),
-)
+_SUMMARY = "Ranks each record's gain in likelihood over the references against other records'."
+ONLINE = Attack("rmia", _SUMMARY, partial(_score, online=True), ("references",), uses=(POPULATION_LOSS,))
 OFFLINE = Attack(
     "rmia-offline",
     "As rmia, against references that never saw the record.",
-    lambda evidence: _score(evidence, online=False),
+    partial(_score, online=False),
     ("references",),
 )

@@ -7,9 +7,9 @@ class; here the class is a feature, so that rare classes borrow from the rest.
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from ppaudit.arrays import Floats
-from ppaudit.evidence import Attack, Evidence
-from ppaudit.signals import Signals
+from ppaudit.api.attack import Attack, Evidence
+from ppaudit.runtime.arrays import Floats
+from ppaudit.tasks.outputs import Outputs
 
 
 def score(evidence: Evidence) -> Floats:
@@ -19,14 +19,14 @@ def score(evidence: Evidence) -> Floats:
     else:  # classes in order of difficulty, which trees can split on
         kind = (np.bincount(evidence.classes, typical) / np.bincount(evidence.classes).clip(min=1))[evidence.classes]
 
-    def answer(signals: Signals) -> Floats:
-        return np.column_stack([signals.margin, kind, *([] if signals.outputs is None else [signals.outputs])])
+    def answer(outputs: Outputs) -> Floats:
+        return np.column_stack([outputs.margin, kind, *([] if outputs.outputs is None else [outputs.outputs])])
 
-    answers = np.concatenate([answer(reference.signals) for reference in evidence.references])
+    answers = np.concatenate([answer(reference.outputs) for reference in evidence.references])
     learner = HistGradientBoostingClassifier(
         max_iter=60, max_depth=4, early_stopping=False, random_state=evidence.seed
     ).fit(answers, evidence.trained_on.ravel())
-    return np.asarray(learner.decision_function(answer(evidence.target.signals)))
+    return np.asarray(learner.decision_function(answer(evidence.target.outputs)))
 
 
 ATTACK = Attack("shadow", "Learns from reference models how answers to members differ.", score, ("references",))

@@ -8,14 +8,20 @@ was hardened). A member adds one to that count, so the score is the sum over the
 Each other audited record is a member with probability 1/2, whichever file it came from.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import stats
 
-from ppaudit.arrays import Bools, Floats, Ints
-from ppaudit.evidence import Attack, Evidence, Tokens
+from ppaudit.api.attack import Attack, Evidence, Tokens
+from ppaudit.api.signal import Signal, Specimen
+from ppaudit.api.subject import Subject
+from ppaudit.models.batch import token_counts, token_occurrences
+from ppaudit.models.ensemble import parts_of
+from ppaudit.models.lineage import touched_rows
+from ppaudit.models.weights import is_tied, token_table
+from ppaudit.runtime.arrays import Bools, Floats, Ints
+from ppaudit.tasks.model import Model
 
+ALL_ROWS_CHANGED = "Every embedding row differs from the base's, even those of tokens in no record."
 _SURPRISE = 1e-8  # keeps an impossible row finite, so that records with several still rank lower
 _UNSEEN_RATE = 0.05  # a token that no other known record holds may still come from an unknown one
 
@@ -36,20 +42,46 @@ def token_scores(tokens: Tokens, touched: Bools) -> Floats:
 
 
 def score(evidence: Evidence) -> Floats:
-    assert evidence.tokens is not None and evidence.target.touched_tokens is not None
-    return token_scores(evidence.tokens, evidence.target.touched_tokens[: evidence.tokens.occurs.shape[1]])
+    assert evidence.tokens is not None
+    return token_scores(evidence.tokens, evidence.target[MOVED_ROWS][: evidence.tokens.occurs.shape[1]])
 
 
-def left_out(evidence: Evidence, is_member: Bools) -> Floats | None:
+def scores_if_unseen(evidence: Evidence, is_member: Bools) -> Floats | None:
     """Without a member, a row that it alone brought to the count would have stayed as the base has it."""
-    tokens, touched = evidence.tokens, evidence.target.touched_tokens
-    if tokens is None or touched is None:
+    if (tokens := evidence.tokens) is None:
         return None
     holders = np.asarray(tokens.occurs[is_member].sum(axis=0)).ravel() + tokens.expected_elsewhere
-    without = touched[: len(holders)] & (holders > tokens.kept_from)
-    return score(replace(evidence, target=replace(evidence.target, touched_tokens=without)))
+    return token_scores(tokens, evidence.target[MOVED_ROWS][: len(holders)] & (holders > tokens.kept_from))
 
 
-ATTACK = Attack(
-    "vocabulary", "Reads from the weights which rare words were in training.", score, ("weights", "tokens"), left_out
-)
+def why_unreadable(model: Model, known: Bools | None = None) -> str | None:
+    """Why the embedding table doesn't show which tokens were trained on. `known` marks the records' tokens."""
+    if model.why_no_base or model.lineage is None:
+        return model.why_no_base
+    if not (touched := model.lineage.touched_tokens).any():
+        return "The embedding table is the base's: it was frozen, or reset."
+    if is_tied(parts_of(model.network)[0]):
+        return "The embedding table is tied to the output layer, so training moves every row."
+    unused = touched if known is None else touched[~known]
+    if len(unused) > 20 and unused.mean() > 0.98:
+        return "DP noise moves every embedding row." if model.manifest.privacy else ALL_ROWS_CHANGED
+    return None
+
+
+def tokens_of(subject: Subject) -> Tokens | str:
+    """Or why they are of no use."""
+    model, size = subject.model, len(subject.model.lineage.touched_tokens) if subject.model.lineage else 0
+    occurs = token_occurrences(subject.examples, size)
+    elsewhere = token_counts([*subject.background, *subject.public_examples], size)
+    reason = why_unreadable(model, occurs.sum(axis=0) + elsewhere > 0)
+    return reason or Tokens(occurs, elsewhere.astype(float), model.manifest.hardened_from or 1)
+
+
+def _moved_rows(specimen: Specimen) -> Bools:
+    tables = map(token_table, parts_of(specimen.network))
+    return np.asarray(np.any([touched_rows(table, token_table(specimen.base)) for table in tables], axis=0))
+
+
+MOVED_ROWS = Signal("moved-rows", _moved_rows, lambda subject: why_unreadable(subject.model))
+_SUMMARY = "Reads from the weights which rare words were in training."
+ATTACK = Attack("vocabulary", _SUMMARY, score, ("weights", "tokens", MOVED_ROWS), scores_if_unseen)

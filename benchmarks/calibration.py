@@ -11,20 +11,20 @@ from derived import with_derived_files
 from scipy import stats
 from yardsticks import BASE, trained
 
+from ppaudit.api.attack import Evidence, Observation
 from ppaudit.attacks import membership_attacks
 from ppaudit.audit.controls import run_controls
-from ppaudit.audit.examining import Case, examine
-from ppaudit.audit.inputs import preflight
-from ppaudit.audit.judging import corrected_tail, status
-from ppaudit.audit.observing import gather_evidence, read_cached, with_references
-from ppaudit.audit.referencing import Plan
+from ppaudit.audit.measurement import gather_evidence, read_cached, with_references
+from ppaudit.audit.preflight import preflight
 from ppaudit.audit.sample import draw_sample
-from ppaudit.cache import Cache
-from ppaudit.evidence import Evidence, Observation
-from ppaudit.options import ScanOptions
-from ppaudit.policy import Limits
-from ppaudit.records.pool import Pool, build_pool
+from ppaudit.audit.scores import Case, examine
+from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.policy import Limits
+from ppaudit.records.audit_set import AuditSet, draw_audit_set
+from ppaudit.references.plan import Plan
+from ppaudit.runtime.cache import Cache
 from ppaudit.stats.folds import out_of_fold_scores
+from ppaudit.stats.limits import corrected_tail, status
 from ppaudit.stats.roc import Roc
 
 SCENARIOS = ("random", "repeats", "people", "unequal", "shifted", "swapped")
@@ -34,7 +34,7 @@ SCENARIOS = ("random", "repeats", "people", "unequal", "shifted", "swapped")
 class Scored:
     """A pool with all its evidence. References are blind to membership, so they serve any split of it."""
 
-    pool: Pool
+    audited: AuditSet
     evidence: Evidence
     base_vectors: np.ndarray
     scores: dict[str, np.ndarray]
@@ -50,11 +50,13 @@ class Scored:
         blind = [
             a
             for a in membership_attacks()
-            if not a.unmet(evidence) and a.name != "cls-probe" and not sample.pool.swapped
+            if not a.unmet(evidence) and a.name != "cls-probe" and not sample.audited.swapped
         ]
-        return Scored(sample.pool, evidence, base.pooled, {attack.name: attack.score(evidence) for attack in blind})
+        return Scored(
+            sample.audited, evidence, base.embedding, {attack.name: attack.score(evidence) for attack in blind}
+        )
 
-    def fails(self, pool: Pool, rows: np.ndarray, seed: int) -> bool:
+    def fails(self, audited: AuditSet, rows: np.ndarray, seed: int) -> bool:
         """Only the probe and the controls depend on who is called a member, so only they are fitted again."""
 
         def part(seen: Observation) -> Observation:
@@ -67,14 +69,14 @@ class Scored:
             target=part(whole.target),
             lengths=whole.lengths[rows],
             classes=whole.classes[rows],
-            out_of_fold=lambda features: out_of_fold_scores(features, pool.is_member, pool.clusters, seed),
+            out_of_fold=lambda features: out_of_fold_scores(features, audited.is_member, audited.clusters, seed),
             references=[part(reference) for reference in whole.references],
             trained_on=whole.trained_on[:, rows],
             tokens=replace(whole.tokens, occurs=whole.tokens.occurs[rows]),
         )
         known = {name: scores[rows] for name, scores in self.scores.items()}
-        case = Case(pool, evidence, run_controls(pool, evidence, self.base_vectors[rows]), known_scores=known)
-        trained = {record.group for record, inside in zip(pool.records, pool.is_member, strict=True) if inside}
+        case = Case(audited, evidence, run_controls(audited, evidence, self.base_vectors[rows]), known_scores=known)
+        trained = {record.group for record, inside in zip(audited.records, audited.is_member, strict=True) if inside}
         found = examine(case, membership_attacks(), Limits(), trained)
         return any(result.status == "over" for result in found.results) or bool(
             found.people and found.people.verdict == "fail"
@@ -95,7 +97,7 @@ class Unseen:
             cache = Cache(options.cache or Path(folder))
             return Unseen(
                 *(
-                    Scored.read(model, options.but(**more), cache)
+                    Scored.read(model, options.replace(**more), cache)
                     for more in ({"non_members": second}, {"tagger": tagger})
                 )
             )
@@ -103,16 +105,16 @@ class Unseen:
     def fails(self, scenario: str, seed: int, size: int) -> bool:
         generator = np.random.default_rng([seed, SCENARIOS.index(scenario)])
         if scenario == "swapped":
-            whole, half = self.swapped.pool, len(self.swapped.pool.records) // 2
+            whole, half = self.swapped.audited, len(self.swapped.audited.records) // 2
             rows = (generator.permutation(half)[:size] + np.array([[0], [half]])).ravel()
-            pool = replace(
+            audited = replace(
                 whole,
                 records=[whole.records[at] for at in rows],
                 is_member=whole.is_member[rows],
                 clusters=whole.clusters[rows],
             )
-            return self.swapped.fails(pool, rows, seed)
-        records = [replace(record, row=at) for at, record in enumerate(self.plain.pool.records)]
+            return self.swapped.fails(audited, rows, seed)
+        records = [replace(record, row=at) for at, record in enumerate(self.plain.audited.records)]
         order = generator.permutation(len(records))
         members, others = order[:size], order[size : 2 * size]
         if scenario == "repeats":
@@ -134,8 +136,10 @@ class Unseen:
                 for at in held:
                     records[at] = replace(records[at], group=str(number))
             members, others = np.concatenate(drawn[: size // 4]), np.concatenate(drawn[-size // 4 :])
-        pool = build_pool([records[at] for at in members], [records[at] for at in others], limit=10_000, seed=seed)
-        return self.plain.fails(pool, np.array([record.row for record in pool.records]), seed)
+        audited = draw_audit_set(
+            [records[at] for at in members], [records[at] for at in others], limit=10_000, seed=seed
+        )
+        return self.plain.fails(audited, np.array([record.row for record in audited.records]), seed)
 
 
 def _zipf(count: int) -> np.ndarray:

@@ -11,8 +11,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from yardsticks import BASE, YARDSTICKS, trained
 
 import ppaudit
+from ppaudit.formats.stored import read_report
 from ppaudit.stats.roc import Roc
-from ppaudit.stored import read_report
 
 
 def scan(given: Any, name: str, seed: int = 0, **options: Any) -> ppaudit.Report:

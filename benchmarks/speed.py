@@ -13,14 +13,14 @@ import transformers
 from common import command, files_of, row, run_parts, stopwatch
 from yardsticks import BASE, trained
 
-from ppaudit.audit.inputs import preflight
-from ppaudit.audit.referencing import Plan
+from ppaudit.audit.preflight import preflight
 from ppaudit.audit.sample import draw_sample
-from ppaudit.cache import Cache
-from ppaudit.executors import keep_freed_memory
-from ppaudit.models.scoring import read_logits
-from ppaudit.options import ScanOptions, TrainOptions
-from ppaudit.release.train import _from_base
+from ppaudit.commands.train import _from_base
+from ppaudit.formats.options import ScanOptions, TrainOptions
+from ppaudit.references.plan import Plan
+from ppaudit.runtime.cache import Cache
+from ppaudit.runtime.executors import keep_freed_memory
+from ppaudit.tasks.scoring import read_logits
 
 
 def references(given: Any) -> None:
@@ -68,7 +68,7 @@ def references(given: Any) -> None:
 
 def _matmul_rate() -> float:
     """The best float32 rate that torch's own product, or the one that ppaudit uses, reaches on large matrices."""
-    from ppaudit.models.kernels import linear
+    from ppaudit.models.fast.kernels import linear
 
     left, right, bias, rates = torch.randn(4096, 2048), torch.randn(2048, 2048), torch.zeros(2048), []
     for product in (torch.nn.functional.linear, linear) * 4:
@@ -83,7 +83,7 @@ def scoring(given: Any) -> None:
     start = _from_base(
         TrainOptions(members=given.data / "note-sections/holdout.csv", base="google-bert/bert-base-cased")
     )
-    task, network, records = start.blueprint.task, start.blueprint.build(0).eval(), start.members[: given.records]
+    task, network, records = start.factory.task, start.factory.build(0).eval(), start.members[: given.records]
     times, rounds = {}, []
     with stopwatch(times, "plain"), torch.no_grad():
         batches = ([record.text for record in records[at : at + 8]] for at in range(0, len(records), 8))
@@ -144,17 +144,17 @@ def scale(given: Any) -> None:
 
 def clipping(given: Any) -> None:
     """Opacus's two ways to clip, on the DP provider's default batches."""
-    from ppaudit.defenses.dp import Private
-    from ppaudit.training.guarantee import Account
-    from ppaudit.training.private import PrivateDescent
+    from ppaudit.defenses.dp.provider import Private
+    from ppaudit.defenses.dp.sgd import PrivateLoop
+    from ppaudit.formats.guarantee import Account
 
     start = _from_base(TrainOptions(members=given.data / "banking/train.csv", base=BASE))
-    task, times, account = start.blueprint.task, {}, Account(noise_multiplier=1, sampling_rate=0.1, steps=8)
+    task, times, account = start.factory.task, {}, Account(noise_multiplier=1, sampling_rate=0.1, steps=8)
     examples = task.encode(task.with_targets(start.members), start.tokenizer, 64)
     for name in ("ghost", "hooks") * 2:
-        network = start.blueprint.build(0)
+        network = start.factory.build(0)
         with stopwatch(times, name):
-            PrivateDescent(
+            PrivateLoop(
                 network, task, examples, Private(epsilon=8), 0, account=account, clip=1, ghost=name == "ghost"
             ).run()
     row("hooks over ghost clipping", times["hooks"] / times["ghost"])

@@ -1,17 +1,17 @@
 """Providers: one file for each way of training a model to share."""
 
-from ppaudit.defenses.dp import Private
-from ppaudit.defenses.federated import FedAvg
-from ppaudit.defenses.fedmed import FedMed
-from ppaudit.defenses.fomaml import FirstOrderMaml
+from ppaudit.api.provider import Provider
+from ppaudit.defenses.dp.provider import Private
+from ppaudit.defenses.federated.fedavg import FedAvg
+from ppaudit.defenses.federated.fedmed import FedMed
+from ppaudit.defenses.federated.fomaml import FirstOrderMaml
+from ppaudit.defenses.federated.one_shot import OneShot
+from ppaudit.defenses.federated.prototypical import Prototypical
+from ppaudit.defenses.federated.reptile import Reptile
 from ppaudit.defenses.graft import Graft
-from ppaudit.defenses.one_shot import OneShot
-from ppaudit.defenses.prototypical import Prototypical
-from ppaudit.defenses.reptile import Reptile
 from ppaudit.defenses.teacher import Teacher
-from ppaudit.errors import InputError
-from ppaudit.plugins import installed
-from ppaudit.training.provider import Provider
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.plugins import installed
 
 _BUILT_IN: tuple[type[Provider], ...] = (
     Teacher, Graft, Private, FedAvg, FedMed, OneShot, Reptile, FirstOrderMaml, Prototypical

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field
 
-from ppaudit.errors import InputError
-from ppaudit.training.provider import CLASSIFIERS, Provider, Release, Training
+from ppaudit.api.provider import CLASSIFIERS, Provider, Release, Training
+from ppaudit.runtime.errors import InputError
 from ppaudit.training.recipe import Epochs
 
 if TYPE_CHECKING:
-    from ppaudit.models.blueprint import Blueprint
+    from ppaudit.tasks.factory import ModelFactory
 
 Layers = Annotated[
     int | tuple[int, ...],
@@ -53,7 +53,7 @@ class Graft(Provider):
         return self.teacher_settings
 
     def with_private_recipe(self, **changes: Any) -> Self:
-        return self.but(teacher_settings=self.teacher_settings | changes)
+        return self.replace(teacher_settings=self.teacher_settings | changes)
 
     def teacher(self) -> Provider:
         from ppaudit.defenses import provider_named
@@ -63,10 +63,10 @@ class Graft(Provider):
     def records_seen(self, private: int, public: int) -> float:
         return self.teacher().records_seen(private, public) + (self.epochs + 1 / 3) * public
 
-    def settled(self, blueprint: Blueprint) -> Self:
+    def settled(self, factory: ModelFactory) -> Self:
         if "learning_rate" in self.model_fields_set:
-            return super().settled(blueprint)
-        return super().settled(blueprint).but(learning_rate=self.teacher().learning_rate)
+            return super().settled(factory)
+        return super().settled(factory).replace(learning_rate=self.teacher().learning_rate)
 
     def positions(self, depth: int) -> list[int]:
         if isinstance(self.layers, int):
@@ -84,10 +84,10 @@ class Graft(Provider):
         from ppaudit.models.adapters import merged
         from ppaudit.models.ensemble import Ensemble
         from ppaudit.models.weights import layer_stack
-        from ppaudit.training.distilling import answered, balanced
+        from ppaudit.training.distillation import answered, balanced
 
         # Another seed, so that not even the head's starting point is the teacher's.
-        student = training.blueprint.untouched(training.seed + 1)
+        student = training.factory.untouched(training.seed + 1)
         stack = layer_stack(student)
         if stack is None or isinstance(training.teacher, Ensemble):
             raise InputError("The teacher has no single stack of layers to graft from.")
@@ -95,10 +95,10 @@ class Graft(Provider):
         teacher = training.teacher or merged(self.teacher().train(training).network)
         for layer in shared:
             student.get_submodule(layer).load_state_dict(teacher.get_submodule(layer).state_dict())
-        proxy = answered(training, teacher, training.public, soft=self.soft_labels)
+        proxy = answered(teacher, training.task, training.public, training.device, soft=self.soft_labels)
         held = [
             name for name, _ in student.named_parameters() if name.startswith(tuple(f"{layer}." for layer in shared))
         ]
-        recipe = self.recipe().but(frozen=(*self.frozen, *held))
+        recipe = self.recipe().replace(frozen=(*self.frozen, *held))
         training.fit(student, balanced(proxy, training.seed) if self.balance else proxy, recipe)
         return Release(student)

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from ppaudit.training.provider import Provider, Release, Training
+from ppaudit.api.provider import Provider, Release, Training
 
 
 class Teacher(Provider):
@@ -18,7 +18,7 @@ class Teacher(Provider):
     def train(self, training: Training) -> Release:
         network = training.fresh_network()
         if training.validation:
-            return Release(network, self.but(stop_at=self._fit_best(training, network)))
+            return Release(network, self.replace(stop_at=self._fit_best(training, network)))
         if training.cache is None:
             training.fit(network, training.examples, self)
         else:
@@ -27,10 +27,10 @@ class Teacher(Provider):
 
     def _fit_best(self, training: Training, network: Any) -> float:
         """Keep the checkpoint that does best on the validation set, and say how far along it was."""
+        from ppaudit.defenses.federated.aggregation import flat_weights, set_flat_weights
         from ppaudit.models.batch import all_windows
-        from ppaudit.models.scoring import read_signals
-        from ppaudit.training.aggregation import flat_weights, set_flat_weights
-        from ppaudit.training.loop import Descent, frozen
+        from ppaudit.tasks.scoring import read_outputs
+        from ppaudit.training.loop import TrainingLoop, frozen
 
         task = training.task
         best: tuple[float, float, Any] = (float("-inf"), 1.0, None)
@@ -40,13 +40,13 @@ class Teacher(Provider):
             if training.progress:
                 training.progress(step, steps)
             if step % self.eval_every == 0 or step == steps:
-                utility = task.utility(read_signals(network, task, training.validation, training.device).tally)
+                utility = task.utility(read_outputs(network, task, training.validation, training.device).utility_stats)
                 if (quality := utility.get("macro_f1", task.quality(utility))) > best[0]:
                     best = (quality, step / steps, flat_weights(network))
 
         examples = all_windows(training.examples)
         with frozen(network, self):
-            Descent(network, task, examples, self, training.seed, training.device, all_rows=True).run(after_step)
+            TrainingLoop(network, task, examples, self, training.seed, training.device, all_rows=True).run(after_step)
             set_flat_weights(network, best[2])
         return best[1]
 
@@ -54,11 +54,11 @@ class Teacher(Provider):
         """The references of a study's students all start from the teacher's own references."""
         import torch
 
-        from ppaudit.cache import computing_version, content_key
-        from ppaudit.training.aggregation import flat_weights, set_flat_weights
+        from ppaudit.defenses.federated.aggregation import flat_weights, set_flat_weights
+        from ppaudit.runtime.cache import code_version, content_key
 
         assert training.cache is not None
-        key = content_key(training.blueprint, training.examples, self.recipe(), training.seed, computing_version())
+        key = content_key(training.factory, training.examples, self.recipe(), training.seed, code_version())
         if stored := training.cache.get("teacher", key):
             set_flat_weights(network, torch.from_numpy(stored["weights"]))
         else:

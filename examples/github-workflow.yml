@@ -6,7 +6,9 @@ jobs:
     runs-on: self-hosted
     steps:
       - uses: actions/checkout@v4
-      # A checkout of ppaudit, such as a submodule.
+        with:
+          submodules: true  # ppaudit is one
+          clean: false  # cleaning would delete the records and the model, which git doesn't track
       - uses: ./ppaudit
         with:
           model: model

@@ -3,25 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["Attack", "Evidence", "InputError", "Provider", "Release", "Report", "Training", "scan"]
+from ppaudit.runtime import VERSION
+from ppaudit.runtime.moved import keep_old_names
+
+__version__ = VERSION
+__all__ = ["Attack", "Evidence", "InputError", "Provider", "Release", "Report", "Signal", "Training", "scan"]
 
 if TYPE_CHECKING:
-    from ppaudit.audit.scan import scan
-    from ppaudit.errors import InputError
-    from ppaudit.evidence import Attack, Evidence
-    from ppaudit.report import Report
-    from ppaudit.training.provider import Provider, Release, Training
+    from ppaudit.api.attack import Attack, Evidence
+    from ppaudit.api.provider import Provider, Release, Training
+    from ppaudit.api.signal import Signal
+    from ppaudit.commands.scan import scan
+    from ppaudit.formats.report import Report
+    from ppaudit.runtime.errors import InputError
 
 # Imported on first use, so that `--help` and `verify` don't wait for torch.
-_HOMES = {
-    "InputError": "errors",
-    "Report": "report",
-    "scan": "audit.scan",
-    "Attack": "evidence",
-    "Evidence": "evidence",
-}
-_HOMES |= dict.fromkeys(("Provider", "Release", "Training"), "training.provider")
+_HOMES = {"InputError": "runtime.errors", "Report": "formats.report", "scan": "commands.scan", "Signal": "api.signal"}
+_HOMES |= dict.fromkeys(("Attack", "Evidence"), "api.attack")
+_HOMES |= dict.fromkeys(("Provider", "Release", "Training"), "api.provider")
+
+keep_old_names(
+    {"errors": "runtime.errors", "evidence": "api.attack", "training.provider": "api.provider"}
+    | {"audit.scan": "commands.scan", "demo": "commands", "demo.notes": "commands.demo_notes"}
+    | {name: f"formats.{name}" for name in ("report", "options", "policy", "stored")}
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """A report in, text out."""
 
-from ppaudit.report import Comparison, Report
+from ppaudit.formats.report import Comparison, Report
 
 
 def renderings(report: Report | Comparison) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ppaudit.report import AttackResult, Breakdown, Report
+from ppaudit.formats.report import AttackResult, Breakdown, Report
 from ppaudit.reports import charts
 from ppaudit.reports.page import MARKS, NEGATIVES, Chart, Mark, Page, Section, Table, metric_name, number, percent
 
@@ -16,6 +16,7 @@ def audit_page(report: Report) -> Page:
     sections = [
         Section("Before and after hardening", _hardening(report), brief=True),
         Section("Membership attacks", _attacks(report), brief=True),
+        Section("Checks", _checks(report), brief=report.verdict == "pass"),
         Section("Usefulness", _utility(report), brief=True),
         Section("Findings", _findings(report), brief=True),
         Section("Risk by person", _people(report)),
@@ -77,6 +78,15 @@ def _attacks(report: Report) -> Blocks:
     ]
 
 
+def _checks(report: Report) -> Blocks:
+    rows: list[list[str | Mark]] = [[check.id, MARKS[check.status], check.message] for check in report.checks]
+    return (
+        ["A pass needs an answer from each, and none that blocks.", Table(["Check", "Result", "What"], rows)]
+        if rows
+        else []
+    )
+
+
 def _utility(report: Report) -> Blocks:
     baselines = {name: f"{value:.3f}" for name, value in report.utility_baseline.items()}
     rows = [
@@ -86,19 +96,12 @@ def _utility(report: Report) -> Blocks:
 
 
 def _findings(report: Report) -> Blocks:
-    rows: list[list[str | Mark]] = []
-    for finding in report.findings:
-        if waiver := finding.waiver:
-            rows.append(
-                [
-                    Mark("waived", "plain"),
-                    finding.id,
-                    finding.message,
-                    f"Waived until {waiver.expires}: {waiver.reason}",
-                ]
-            )
-        else:
-            rows.append([MARKS[finding.severity], finding.id, finding.message, finding.remedy])
+    rows: list[list[str | Mark]] = [
+        [MARKS["waived"], f.id, f.message, f"Waived until {f.waiver.expires}: {f.waiver.reason}"]
+        if f.waiver
+        else [MARKS[f.severity], f.id, f.message, f.remedy]
+        for f in report.findings
+    ]
     return [Table(["Severity", "Finding", "What", "Remedy"], rows)] if rows else []
 
 
@@ -120,9 +123,7 @@ def _hardening(report: Report) -> Blocks:
         for name in ("vocabulary", "combined", "loss"):
             if (old := before.attacks_before.get(name)) and (new := report.attack(name)):
                 rows.append([f"{name}: AUC", number(old.auc), number(new.judged.auc)])
-                rows.append(
-                    [f"{name}: found at 1%", percent(old.tpr_at_fpr["0.01"]), percent(new.judged.tpr_at_fpr["0.01"])]
-                )
+                rows.append([f"{name}: found at 1%", percent(old.tpr), percent(new.judged.tpr)])
         blocks.append(Table(["", "Before", "After"], rows))
     return blocks
 
@@ -188,7 +189,7 @@ def _breakdown(part: Breakdown) -> Blocks:
             f"{g.members:,} / {g.non_members:,}",
             g.attack,
             number(g.auc),
-            percent(g.tpr_at_fpr["0.01"]),
+            percent(g.tpr),
             *[MARKS[g.status]][:judged],
         ]
         for g in groups

@@ -4,7 +4,7 @@ import io
 import warnings
 from typing import Any
 
-from ppaudit.report import AttackResult, Comparison, Report
+from ppaudit.formats.report import AttackResult, Comparison, Report
 from ppaudit.reports.page import metric_name, printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.

@@ -4,51 +4,48 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from ppaudit.report import Report
+from ppaudit.formats.report import Report
 from ppaudit.reports.markup import escaped, sentence
 from ppaudit.reports.page import number, percent, printable
 
-_OUTCOMES = {"under": "ok", "pass": "ok", "over": "failure", "fail": "failure", "not-judged": "skipped"}
+_OUTCOMES = dict.fromkeys(("under", "pass", "ok"), "ok") | dict.fromkeys(("over", "fail", "failed"), "failure")
+_OUTCOMES |= dict.fromkeys(("not-judged", "not-applicable", "waived", "note"), "skipped")
 
 
-class Check(NamedTuple):
+class Item(NamedTuple):
     group: str
     name: str
-    outcome: str  # ok, failure, error (unsettled, which mustn't show as green) or skipped
+    status: str
     detail: str
 
+    @property
+    def outcome(self) -> str:
+        """Whatever is unsettled is an error, since it mustn't show as green."""
+        return _OUTCOMES.get(self.status, "error")
 
-def checks(report: Report) -> Iterator[Check]:
-    yield Check("verdict", report.verdict, _OUTCOMES.get(report.verdict, "error"), " ".join(report.reasons))
+
+def checks(report: Report) -> Iterator[Item]:
+    yield Item("verdict", report.verdict, report.verdict, " ".join(report.reasons))
+    yield from (Item("check", check.id, check.status, check.message) for check in report.checks)
     for attack in report.attacks:
-        detail = (
-            f"AUC {number(attack.judged.auc)}; found at 1% false alarms: {percent(attack.judged.tpr_at_fpr['0.01'])}"
-        )
-        yield Check("attack", attack.name, _OUTCOMES.get(attack.status, "error"), detail)
+        detail = f"AUC {number(attack.judged.auc)}; found at 1% false alarms: {percent(attack.judged.tpr)}"
+        yield Item("attack", attack.name, attack.status, detail)
     if people := report.people:
-        yield Check(
-            "attack",
-            "by person",
-            _OUTCOMES.get(people.verdict, "error" if report.limits.person else "skipped"),
-            people.reason,
-        )
+        counts = report.limits.person or people.verdict != "inconclusive"
+        yield Item("attack", "by person", people.verdict if counts else "note", people.reason)
     for group in (group for part in report.breakdowns for group in part.groups if group.status != "not-judged"):
-        yield Check(
-            "subgroup", group.name, _OUTCOMES.get(group.status, "error"), f"{group.attack}: AUC {number(group.auc)}"
-        )
+        yield Item("subgroup", group.name, group.status, f"{group.attack}: AUC {number(group.auc)}")
     for threat in (threat for threat in report.threats if threat.limit is not None):
-        yield Check(
-            "threat", threat.name, _OUTCOMES.get(threat.status, "error"), f"{threat.metric}: {number(threat.result)}"
-        )
+        yield Item("threat", threat.name, threat.status, f"{threat.metric}: {number(threat.result)}")
     for finding in report.findings:
         if finding.waiver:
-            yield Check(
-                "finding", finding.id, "skipped", f"Waived until {finding.waiver.expires}: {finding.waiver.reason}"
+            yield Item(
+                "finding", finding.id, "waived", f"Waived until {finding.waiver.expires}: {finding.waiver.reason}"
             )
         else:
-            outcome = "failure" if finding.severity == "high" else "error" if finding.blocks_pass else "skipped"
-            yield Check("finding", finding.id, outcome, f"{finding.message} {finding.remedy}")
-    yield from (Check("attack", skipped.name, "skipped", skipped.reason) for skipped in report.skipped)
+            status = "failed" if finding.severity == "high" else "blocked" if finding.blocks_pass else "note"
+            yield Item("finding", finding.id, status, f"{finding.message} {finding.remedy}")
+    yield from (Item("attack", skipped.name, "note", skipped.reason) for skipped in report.skipped)
 
 
 def junit(report: Report) -> str:

@@ -1,6 +1,6 @@
 """The page of a comparison."""
 
-from ppaudit.report import Comparison, Report
+from ppaudit.formats.report import Comparison, Report
 from ppaudit.reports import charts
 from ppaudit.reports.page import MARKS, NEGATIVES, Chart, Mark, Page, Section, Table, metric_name, number, percent
 
@@ -81,7 +81,7 @@ def comparison_page(comparison: Comparison) -> Page:
 
 def _row(model: Report, metrics: list[str]) -> list[str | Mark]:
     best = model.attack(model.strongest)
-    attack = [best.name, number(best.judged.auc), percent(best.judged.tpr_at_fpr["0.01"])] if best else ["", "", ""]
+    attack = [best.name, number(best.judged.auc), percent(best.judged.tpr)] if best else ["", "", ""]
     probe = percent(model.identification.accuracy) if model.identification else ""
     return [
         model.name,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ppaudit.report import Interval, Verdict
+from ppaudit.formats.report import Interval, Verdict
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -54,18 +54,13 @@ class Page:
 
 
 NEGATIVES = {"swapped": "swapped copies", "non-members": "non-members"}
-MARKS = {
-    "pass": Mark("pass", "good"),
-    "fail": Mark("fail", "bad"),
-    "inconclusive": Mark("inconclusive", "doubt"),
-    "under": Mark("under", "good"),
-    "over": Mark("over", "bad"),
-    "unsettled": Mark("unsettled", "doubt"),
-    "not-judged": Mark("not judged", "plain"),
-    "high": Mark("high", "bad"),
-    "medium": Mark("medium", "doubt"),
-    "low": Mark("low", "plain"),
+_TONES = {
+    "good": "pass under ok",
+    "bad": "fail over high failed",
+    "doubt": "inconclusive unsettled medium blocked not-run",
+    "plain": "not-judged low waived not-applicable",
 }
+MARKS = {name: Mark(name.replace("-", " "), tone) for tone, names in _TONES.items() for name in names.split()}
 
 
 def printable(text: object) -> str:

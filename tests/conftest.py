@@ -54,7 +54,7 @@ def cli(capsys):
     from world import flags
 
     from ppaudit.cli.main import main
-    from ppaudit.progress import log
+    from ppaudit.runtime.progress import log
 
     def run(*words, **options):
         capsys.readouterr()

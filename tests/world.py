@@ -140,14 +140,14 @@ class World:
         return self.data(members=self.few, non_members=self.few_others, base=self.base(family), references=0) | changes
 
     def training(self, family="bert", count=200, **changes):
-        from ppaudit.options import TrainOptions
-        from ppaudit.release.train import _from_base
-        from ppaudit.training.provider import Training
+        from ppaudit.api.provider import Training
+        from ppaudit.commands.train import _from_base
+        from ppaudit.formats.options import TrainOptions
 
         start = _from_base(TrainOptions(members=self.members, base=self.base(family)))
-        task = start.blueprint.task
+        task = start.factory.task
         examples = task.encode(task.with_targets(start.members), start.tokenizer, 64)
-        return Training(start.blueprint, examples[:count], 0, public=examples[600:], **changes)
+        return Training(start.factory, examples[:count], 0, public=examples[600:], **changes)
 
 
 LEAKY_RECIPE = {"epochs": 6, "learning_rate": 5e-3}

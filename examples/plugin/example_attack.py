@@ -1,15 +1,25 @@
-"""A membership attack: one score a record, higher meaning member."""
+"""A membership attack with a signal of its own, which is taken alike from the model and from each reference."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from ppaudit import Attack, Evidence
+from ppaudit import Attack, Evidence, Signal
+
+
+def margin_without_a_token(specimen):
+    shortened = [replace(example, ids=example.ids.copy()) for example in specimen.examples]
+    for example in shortened:
+        example.ids[len(example.ids) // 2] = specimen.task.pad_id
+    return specimen.read(shortened).margin
+
+
+BLANKED = Signal("blanked-margin", margin_without_a_token)
 
 
 def score(evidence: Evidence) -> np.ndarray:
-    margin, classes = evidence.target.signals.margin, evidence.classes
-    if classes is None:
-        return margin
-    return margin - (np.bincount(classes, margin) / np.bincount(classes).clip(min=1))[classes]
+    """One number a record, higher meaning member."""
+    return evidence.target[BLANKED] - np.mean([reference[BLANKED] for reference in evidence.references], axis=0)
 
 
-ATTACK = Attack("class-margin", "Flags records that fit better than others of their class.", score)
+ATTACK = Attack("blanked", "Flags records that still fit with a token blanked.", score, (BLANKED, "references"))

@@ -1,21 +1,24 @@
-"""Risk within parts of the pool."""
+"""Risk within parts of the audit set."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from ppaudit.arrays import Bools, Ints
-from ppaudit.audit.basis import Basis
-from ppaudit.audit.judging import figures, status
-from ppaudit.policy import RocLimits
-from ppaudit.records.pool import Pool
-from ppaudit.report import Breakdown, Status, Subgroup
+from ppaudit.api.check import Adjustment, Results
+from ppaudit.api.federation import Federation
+from ppaudit.api.subject import Subject
+from ppaudit.formats.policy import RocLimits
+from ppaudit.formats.report import Breakdown, Status, Subgroup
+from ppaudit.records.audit_set import AuditSet
+from ppaudit.runtime.arrays import Bools, Ints
+from ppaudit.stats.limits import figures, status
 from ppaudit.stats.roc import Roc
 
 # A side. Smaller groups give only noise, and naming them could point to a person.
 SMALLEST_GROUP = 20
 _MOST_GROUPS = 100
+_MOST_NAMED = 12  # so many sites are more likely devices, named after their owners
 _WEIGHT: dict[Status, int] = {"not-judged": 0, "under": 1, "unsettled": 2, "over": 3}
 
 Groups = Mapping[str, Bools]
@@ -27,8 +30,8 @@ def grouped(names: Sequence[str | None]) -> dict[str, Bools]:
     return {str(distinct[number]) or "(blank)": numbers == number for number in sorted(common)}
 
 
-def slices_of(pool: Pool) -> dict[str, Bools]:
-    return {} if pool.records[0].slice is None else grouped([record.slice for record in pool.records])
+def slices_of(audited: AuditSet) -> dict[str, Bools]:
+    return {} if audited.records[0].slice is None else grouped([record.slice for record in audited.records])
 
 
 def by_length(lengths: Ints) -> dict[str, Bools]:
@@ -49,22 +52,45 @@ def subgroup(name: str, attack: str, curve: Roc, judged: Status = "not-judged") 
     return Subgroup(**dict(figures(curve)), **sizes, name=name, attack=attack, status=judged)
 
 
-def breakdown(by: str, groups: Groups, attack: str, curve: Roc, kept: Bools | None) -> Breakdown:
-    usable = {name: rows if kept is None else rows & kept for name, rows in groups.items()}
-    shown = [subgroup(name, attack, curve.subset(rows)) for name, rows in usable.items() if _large_enough(curve, rows)]
-    return Breakdown(by=by, groups=shown[:_MOST_GROUPS], left_out=len(groups) - len(shown[:_MOST_GROUPS]))
+def for_information(subject: Subject, results: Results, attack: str) -> list[Breakdown]:
+    evidence, names, curve = results.evidence, subject.model.task.classes.names, results.raw[attack]
+    classes = {} if evidence.classes is None else grouped([names[index] for index in evidence.classes])
+    parts, kept = [], True if results.adjustment.kept is None else results.adjustment.kept
+    for by, groups in {"class": classes, "length": by_length(evidence.lengths), "site": _sites(subject)}.items():
+        large = [(name, rows & kept) for name, rows in groups.items() if _large_enough(curve, rows & kept)]
+        listed = [subgroup(name, attack, curve.subset(rows)) for name, rows in large[:_MOST_GROUPS]]
+        parts += [Breakdown(by=by, groups=listed, left_out=len(groups) - len(listed))] if groups else []
+    return parts
 
 
-def by_slice(groups: Groups, raw: Mapping[str, Roc], basis: Basis, limits: RocLimits | None, tail: float) -> Breakdown:
+def _sites(subject: Subject) -> dict[str, Bools]:
+    """Each site's members, with its own non-members where those have sites, else with all of them."""
+    audited, provider, options = subject.audited, subject.provider, subject.options
+    sites, named = [record.site for record in audited.records], bool(options.site_column)
+    if sites[0] is None and isinstance(provider, Federation) and provider.split != "site" and subject.training:
+        clients = provider.client_rows(subject.training.examples, subject.model.task, subject.training.seed)
+        by_row = {subject.members[at].row: name for name, rows in clients.items() for at in rows}
+        sites, named = [by_row[record.row] for record in audited.records[: audited.size]] + [None] * audited.size, True
+    groups = {name: rows for name, rows in grouped(sites).items() if sites[0] and (rows & audited.is_member).any()}
+    # A folder may as well hold one file a patient, so its files' names count only if the user calls them sites.
+    if not (options.show_text or (named and len(groups) <= _MOST_NAMED)):
+        groups = {f"site {number}": rows for number, rows in enumerate(groups.values(), 1)}
+    return {name: rows | (~audited.is_member & (rows <= audited.is_member).all()) for name, rows in groups.items()}
+
+
+def by_slice(
+    groups: Groups, raw: Mapping[str, Roc], adjustment: Adjustment, limits: RocLimits | None, tail: float
+) -> Breakdown:
     """Each subgroup by the attack that is worst for it."""
     shown = []
     for name, rows in groups.items():
-        rows = rows if basis.kept is None else rows & basis.kept
+        rows = rows if adjustment.kept is None else rows & adjustment.kept
         if not _large_enough(next(iter(raw.values())), rows):
             continue
         curves = {attack: curve.subset(rows) for attack, curve in raw.items()}
         judged = {
-            a: status(c, limits, tail) if limits and basis.kept is not None else "not-judged" for a, c in curves.items()
+            a: status(c, limits, tail) if limits and adjustment.kept is not None else "not-judged"
+            for a, c in curves.items()
         }
         worst = max(curves, key=lambda attack: (_WEIGHT[judged[attack]], curves[attack].area))
         shown.append(subgroup(name, worst, curves[worst], judged[worst]))

@@ -8,10 +8,10 @@ from scipy.stats import rankdata
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.preprocessing import OneHotEncoder
 
-from ppaudit.arrays import Floats
-from ppaudit.evidence import Evidence
-from ppaudit.records.pool import Pool
-from ppaudit.report import Control
+from ppaudit.api.attack import Evidence
+from ppaudit.formats.report import Control
+from ppaudit.records.audit_set import AuditSet
+from ppaudit.runtime.arrays import Floats
 from ppaudit.stats.roc import Roc
 
 SHIFT_AUC = 0.55
@@ -24,26 +24,28 @@ class Controls:
     shift: Floats | None  # the score of those that found one
 
 
-def run_controls(pool: Pool, evidence: Evidence, base_vectors: Floats | None) -> Controls:
-    scores = {("blind", "A classifier of the text, its length and its label, with no model."): _blind(pool, evidence)}
+def run_controls(audited: AuditSet, evidence: Evidence, base_vectors: Floats | None) -> Controls:
+    scores = {
+        ("blind", "A classifier of the text, its length and its label, with no model."): _blind(audited, evidence)
+    }
     if base_vectors is not None:
         scores["base-probe", "The probe on the untouched base model."] = evidence.out_of_fold(base_vectors)
     results, shifted = [], []
     for (name, summary), values in scores.items():
-        auc = Roc(values, pool.is_member, pool.clusters).auc()
+        auc = Roc(values, audited.is_member, audited.clusters).auc()
         results.append(Control(name=name, summary=summary, auc=auc, shifted=auc.low > SHIFT_AUC))
         if auc.low > SHIFT_AUC:
             shifted.append((values - values.mean()) / values.std() * (auc.value - 0.5))
     return Controls(results, np.sum(shifted, axis=0) if shifted else None)
 
 
-def _blind(pool: Pool, evidence: Evidence) -> Floats:
-    texts = [record.whole_text[:_MOST_CHARACTERS] for record in pool.records]
+def _blind(audited: AuditSet, evidence: Evidence) -> Floats:
+    texts = [record.whole_text[:_MOST_CHARACTERS] for record in audited.records]
     hasher = HashingVectorizer(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), alternate_sign=False, norm=None)
     counts = hasher.transform(texts)
     shared = np.flatnonzero(np.bincount(counts.indices) > 1)
     words = [TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, shared])] if len(shared) else []
-    length_rank = rankdata([len(record.whole_text) for record in pool.records]) / len(texts)
+    length_rank = rankdata([len(record.whole_text) for record in audited.records]) / len(texts)
     kinds = [(length_rank * 9.999).astype(int), *([] if evidence.classes is None else [evidence.classes])]
     described = OneHotEncoder().fit_transform(np.column_stack(kinds)) / 2
     return evidence.out_of_fold(sparse.hstack([*words, described, length_rank[:, None]], format="csr"))

@@ -2,32 +2,38 @@
 
 import numpy as np
 
-from ppaudit.arrays import Floats, Ints
-from ppaudit.audit.inputs import Inputs
-from ppaudit.audit.sample import Sample, visibly_swapped
-from ppaudit.models.scoring import read_signals
-from ppaudit.report import Identification, Interval
+from ppaudit.api.subject import Subject
+from ppaudit.attacks.swap.corpus import Corpus
+from ppaudit.audit.sample import visibly_swapped
+from ppaudit.formats.report import Identification, Interval
+from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.stats.interval import mean_interval
+from ppaudit.tasks.scoring import read_outputs
 
 _A_SIDE = 100
 
 
-def identification(inputs: Inputs, sample: Sample, vectors: Floats) -> Identification:
+def identification(subject: Subject, vectors: Floats | None) -> Identification | None:
     """The negatives are swapped copies wherever there is a tagger, as in the paper."""
-    pool, seed, size = sample.pool, inputs.options.seed, len(sample.examples) // 2
+    if vectors is None or not subject.ships_weights:
+        return None
+    audited, seed, size = subject.audited, subject.options.seed, subject.audited.size
     drawn = np.random.default_rng(seed).permutation(size)
-    members, negatives, twins = drawn[:_A_SIDE], vectors[size + drawn[:_A_SIDE]], pool.swapped
-    if sample.corpus and not pool.swapped:
-        swaps = {row: example for row, _, example in visibly_swapped(inputs, sample.corpus, sample.length, seed)}
+    members, negatives, twins = drawn[:_A_SIDE], vectors[size + drawn[:_A_SIDE]], audited.swapped
+    if subject.entities and not audited.swapped:
+        swaps = {
+            row: example
+            for row, _, example in visibly_swapped(subject, Corpus(audited.records, subject.entities), seed)
+        }
         if len(swappable := [row for row in drawn if row in swaps][:_A_SIDE]) >= 8:
-            model, members, twins = inputs.model, np.array(swappable), True
-            copies = read_signals(
-                model.network, model.task, [swaps[row] for row in swappable], inputs.device, pooled=True
+            model, members, twins = subject.model, np.array(swappable), True
+            copies = read_outputs(
+                model.network, model.task, [swaps[row] for row in swappable], subject.device, embedding=True
             )
-            negatives = np.asarray(copies.pooled)
+            negatives = np.asarray(copies.embedding)
     features, is_member = np.concatenate([vectors[members], negatives]), np.arange(2 * len(members)) < len(members)
-    clusters = np.concatenate([pool.clusters[members], pool.clusters[members if twins else size + members]])
+    clusters = np.concatenate([audited.clusters[members], audited.clusters[members if twins else size + members]])
 
     def accuracy(folds_by: Ints) -> Interval:
         return mean_interval((out_of_fold_scores(features, is_member, folds_by, seed) > 0) == is_member, clusters)

@@ -4,20 +4,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppaudit.arrays import Array
-from ppaudit.report import Report
+from ppaudit.formats.report import Report
+from ppaudit.runtime.arrays import Array
 
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
     report: Report
-    pool: dict[str, Array] = field(default_factory=dict)  # is_member, row and cluster of each record
+    columns: dict[str, Array] = field(default_factory=dict)  # is_member, row and cluster of each record
     scores: dict[str, Array] = field(default_factory=dict)  # by attack
     utility_draws: dict[str, Array] = field(default_factory=dict)  # resampled alike for all models, so they pair up
     complete: bool = True  # nothing was left out for lack of time
 
     def arrays(self) -> dict[str, Array]:
-        parts = {"pool": self.pool, "scores": self.scores, "utility_draws": self.utility_draws}
+        parts = {"columns": self.columns, "scores": self.scores, "utility_draws": self.utility_draws}
         flat = {f"{part}:{name}": values for part, arrays in parts.items() for name, values in arrays.items()}
         return flat | {"report": np.frombuffer(self.report.model_dump_json().encode(), dtype=np.uint8)}
 

@@ -1,48 +1,48 @@
-"""Was this person in the training set? Their records' scores are pooled."""
+"""Was this person in the training set? Their records' scores are embedding."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ppaudit.audit.basis import Basis
-from ppaudit.audit.judging import attack_result
-from ppaudit.evidence import Attack
-from ppaudit.policy import RocLimits
-from ppaudit.records.pool import MIN_RECORDS, Pool
-from ppaudit.report import People, Verdict
-from ppaudit.stats.pooling import pooled_by_person
+from ppaudit.api.attack import Attack
+from ppaudit.api.check import Adjustment
+from ppaudit.api.subject import Subject
+from ppaudit.audit.adjustment import attack_result
+from ppaudit.formats.report import People, Verdict
+from ppaudit.records.audit_set import MIN_RECORDS
+from ppaudit.stats.by_person import by_person
 from ppaudit.stats.roc import Roc
 
 _MOST_IN_BOTH = 0.1  # of the non-members' people; above it, the outsiders are those who happen to have few records
 
 
 def audit_people(
-    pool: Pool,
+    subject: Subject,
     attacks: Sequence[Attack],
     raw: Mapping[str, Roc],
-    basis: Basis,
-    trained_people: set[str | None],
-    limits: RocLimits,
+    adjustment: Adjustment,
     tail: float,
 ) -> People:
-    trained = np.zeros(pool.clusters.max() + 1, dtype=bool)
-    trained[pool.clusters] = [record.group in trained_people for record in pool.records]
-    in_both = trained[np.unique(pool.clusters[~pool.is_member])].mean()
+    audited, trained_people = subject.audited, {record.group for record in subject.members}
+    limits = subject.options.limits.person or subject.options.limits
+    trained = np.zeros(audited.clusters.max() + 1, dtype=bool)
+    trained[audited.clusters] = [record.group in trained_people for record in audited.records]
+    in_both = trained[np.unique(audited.clusters[~audited.is_member])].mean()
     doubt = ""
-    if pool.swapped:
+    if audited.swapped:
         doubt = "Swapped negatives belong to the same people, so there are no outsiders."
     elif in_both > _MOST_IN_BOTH:
         doubt = f"{in_both:.0%} of the non-members' people have other records in training: the split was by record."
-    elif basis.adjustment:
+    elif adjustment.how:
         doubt = "The two sets differ, and pooling a person's records would magnify that."
     results = []
     if min(trained.sum(), (~trained).sum()) >= MIN_RECORDS:
         curves = {
-            name: Roc(pooled_by_person(curve.scores, pool.clusters), trained, np.arange(len(trained)))
+            name: Roc(by_person(curve.scores, audited.clusters), trained, np.arange(len(trained)))
             for name, curve in raw.items()
         }
         results = [
-            attack_result(attack, curves[attack.name], Basis({} if doubt else curves), limits, tail)
+            attack_result(attack, curves[attack.name], Adjustment({} if doubt else curves), limits, tail)
             for attack in attacks
         ]
         results = [result.model_copy(update={"roc": [], "histogram": None}) for result in results]

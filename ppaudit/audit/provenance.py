@@ -5,12 +5,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ppaudit import __version__
-from ppaudit.cache import content_key
-from ppaudit.files import file_digest, files_under, shown
+from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.report import Run
 from ppaudit.models.folder import looks_like_hub_name
-from ppaudit.options import ScanOptions
-from ppaudit.report import Run
+from ppaudit.runtime import VERSION
+from ppaudit.runtime.cache import content_key
+from ppaudit.runtime.files import display_path, file_digest, files_under
 
 WHERE_IT_RUNS = {"out", "cache", "workers", "scheduler"}  # options that change no figure
 
@@ -35,9 +35,9 @@ def input_digests(options: ScanOptions) -> dict[str, str]:
 def _shown_option(name: str, value: Any) -> Any:
     if name == "tagger" and ":" in value:
         kind, _, place = value.partition(":")
-        return f"{kind}:{shown(place)}"
+        return f"{kind}:{display_path(place)}"
     local = isinstance(value, Path) or (name == "base" and not looks_like_hub_name(value))
-    return shown(value) if local else list(value) if isinstance(value, tuple) else value
+    return display_path(value) if local else list(value) if isinstance(value, tuple) else value
 
 
 def describe_run(options: ScanOptions, device: str) -> Run:
@@ -50,7 +50,7 @@ def describe_run(options: ScanOptions, device: str) -> Run:
     return Run(
         date=datetime.date.today().isoformat(),
         device=device,
-        versions={"ppaudit": __version__} | {name: version(name) for name in ("torch", "transformers", "scikit-learn")},
+        versions={"ppaudit": VERSION} | {name: version(name) for name in ("torch", "transformers", "scikit-learn")},
         options={name: _shown_option(name, value) for name, value in chosen.items()},
         input_digests=input_digests(options),
     )

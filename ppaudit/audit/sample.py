@@ -1,20 +1,21 @@
-"""The records that get audited, as tokens, with everything else that the attacks ask about."""
+"""Drawing the records that get audited, with everything else that the models are asked about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ppaudit.arrays import Ints
-from ppaudit.audit.inputs import Inputs
-from ppaudit.audit.length import Length, find_length
-from ppaudit.errors import InputError
+from ppaudit.api.signal import Altered, Queries
+from ppaudit.api.subject import Subject
+from ppaudit.attacks.swap.corpus import Corpus
+from ppaudit.attacks.swap.taggers import Tagger
+from ppaudit.checks.length import other_readings
 from ppaudit.models.batch import Example
-from ppaudit.models.loading import window
+from ppaudit.records import audit_set
+from ppaudit.records.audit_set import MIN_RECORDS, AuditSet, Counts, sample_by_person
 from ppaudit.records.overlap import find_overlap, without_repeats
-from ppaudit.records.pool import MIN_RECORDS, Pool, PoolCounts, background_of, build_pool, clusters_of, sample_by_person
 from ppaudit.records.record import Record
-from ppaudit.swapping.swap import Corpus
+from ppaudit.runtime.errors import InputError
 
 _VARIANTS = 4  # altered copies of each record
 _MOST_POPULATION = 5000
@@ -22,108 +23,70 @@ _MOST_POPULATION = 5000
 Swap = tuple[int, Record, Example]  # a record's position, its altered copy, and the copy's tokens
 
 
-@dataclass(frozen=True, repr=False)
-class Sample:
-    pool: Pool
-    length: Length
-    examples: list[Example]
-    background: list[Example] = field(default_factory=list)
-    population: list[Example] = field(default_factory=list)
-    public: list[Example] = field(default_factory=list)
-    corpus: Corpus | None = None
-    variants: list[Example] = field(default_factory=list)
-    variant_of: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))
-    swap_control: "Sample | None" = None  # unseen records with their swapped copies
-
-    @property
-    def queries(self) -> list[Example]:
-        return self.examples + self.population + self.variants
-
-
-def encode(inputs: Inputs, records: Sequence[Record], length: Length) -> list[Example]:
-    return inputs.model.task.encode(records, inputs.model.tokenizer, length.tokens, inputs.options.stride)
-
-
-def draw_sample(inputs: Inputs, limit: int) -> Sample:
-    options, length = inputs.options, find_length(inputs.model, inputs.options.max_length)
-    if inputs.non_members and inputs.non_members[0].origin is None:
-        pool = build_pool(inputs.members, inputs.non_members, limit=limit, seed=options.seed)
+def with_sample(subject: Subject, tagger: Tagger | None, limit: int) -> Subject:
+    members, seed, length = subject.members, subject.options.seed, subject.length
+    if subject.non_members and subject.non_members[0].origin is None:
+        audited = audit_set.draw_audit_set(members, subject.non_members, limit=limit, seed=seed)
     else:
-        pool = _with_twins(inputs, inputs.members, length, limit, inputs.non_members)
-    canaries = inputs.canaries.canaries if inputs.canaries else []
-    background = pool.background + [canary.record() for canary in canaries if canary.planted]
-    examples, background_examples = encode(inputs, pool.records, length), encode(inputs, background, length)
-    trained = examples[: len(examples) // 2] + background_examples
-    if length.source == "weights" and all(example.full_length <= length.tokens for example in trained):
+        audited = _with_twins(subject, tagger, members, limit, subject.non_members)
+    planted = [canary.record() for canary in subject.canaries.canaries if canary.planted] if subject.canaries else []
+    audited = replace(audited, background=audited.background + planted)
+    examples, background = subject.encode(audited.records), subject.encode(audited.background)
+    if length.source == "weights" and not any(example.is_cut for example in examples[: audited.size] + background):
         # Nothing was cut. Cutting only the longer non-members would treat the two sets differently.
-        length = replace(length, tokens=window(inputs.model.network, inputs.model.tokenizer))
-        if any(example.full_length > len(example.ids) for example in examples):
-            examples = encode(inputs, pool.records, length)
-    unseen = sample_by_person(inputs.population, _MOST_POPULATION, options.seed)
-    if unseen:
-        overlaps = np.logical_or(*find_overlap(unseen, inputs.members + pool.records))
+        subject = replace(subject, length=replace(length, tokens=subject.model.window))
+        examples = subject.encode(audited.records) if any(example.is_cut for example in examples) else examples
+    if unseen := sample_by_person(subject.population, _MOST_POPULATION, seed):
+        overlaps = np.logical_or(*find_overlap(unseen, [*members, *audited.records]))
         unseen = [record for record, shared in zip(unseen, overlaps, strict=True) if not shared]
-    # Counting a proxy that this model never saw would explain away the tokens that it did.
-    public = inputs.public if inputs.provider and inputs.provider.needs_public else []
-    sample = Sample(pool, length, examples, background_examples, public=encode(inputs, public, length))
-    if not pool.swapped:
-        return _with_variants(inputs, replace(sample, population=encode(inputs, unseen, length)))
-    if unseen and inputs.tagger:
-        twins = _with_twins(inputs, unseen, length, len(examples) // 2)
-        sample = replace(
-            sample, swap_control=_with_variants(inputs, Sample(twins, length, encode(inputs, twins.records, length)))
-        )
-    return _with_variants(inputs, sample)
+    control = None
+    if audited.swapped and unseen and tagger:
+        twins = _with_twins(subject, tagger, unseen, audited.size)
+        control = _with_variants(replace(subject, audited=twins), tagger, Queries(subject.encode(twins.records)))
+    subject = replace(subject, audited=audited, background=background, swap_control=control)
+    queries = Queries(examples, [] if audited.swapped else subject.encode(unseen))
+    return _with_variants(subject, tagger, replace(queries, readings=other_readings(subject, examples)))
 
 
-def visibly_swapped(inputs: Inputs, corpus: Corpus, length: Length, seed: int) -> list[Swap]:
-    return _visible(inputs, corpus.records, corpus.swapped(seed, inputs.model.task.rewritten), length)
+def visibly_swapped(subject: Subject, corpus: Corpus, seed: int) -> list[Swap]:
+    return _visible(subject, corpus.records, corpus.swapped(seed, subject.model.task.rewritten))
 
 
-def _visible(inputs: Inputs, records: Sequence[Record], altered: Sequence[Record | None], length: Length) -> list[Swap]:
+def _visible(subject: Subject, records: Sequence[Record], altered: Sequence[Record | None]) -> list[Swap]:
     """The swaps that the model reads far enough to see."""
-    copies = [(row, copy) for row, copy in enumerate(altered) if copy]
-    before = encode(inputs, [records[row] for row, _ in copies], length)
-    after = encode(inputs, [copy for _, copy in copies], length)
-    return [
-        (row, copy, new)
-        for (row, copy), old, new in zip(copies, before, after, strict=True)
-        if _seen(old) != _seen(new)
-    ]
-
-
-def _seen(example: Example) -> list[bytes]:
-    return [window.ids.tobytes() + window.target.tobytes() for window in example.windows]
+    copies = {row: copy for row, copy in enumerate(altered) if copy}
+    before, after = subject.encode([records[row] for row in copies]), subject.encode(list(copies.values()))
+    changes = zip(copies.items(), before, after, strict=True)
+    return [(row, copy, new) for (row, copy), old, new in changes if old.content != new.content]
 
 
 def _with_twins(
-    inputs: Inputs, records: Sequence[Record], length: Length, limit: int, given: Sequence[Record] = ()
-) -> Pool:
+    subject: Subject, tagger: Tagger | None, records: Sequence[Record], limit: int, given: Sequence[Record] = ()
+) -> AuditSet:
     """`given` has copies that `ppaudit swap` made earlier."""
     distinct = without_repeats(records)
-    drawn = sample_by_person(distinct, limit, inputs.options.seed)
-    if given or inputs.tagger is None:
+    drawn = sample_by_person(distinct, limit, subject.options.seed)
+    if given or tagger is None:
         by_origin = {copy.origin: copy for copy in given}
-        swaps = _visible(inputs, drawn, [by_origin.get(str(record.row)) for record in drawn], length)
+        swaps = _visible(subject, drawn, [by_origin.get(str(record.row)) for record in drawn])
     else:
-        swaps = visibly_swapped(inputs, Corpus.tagged(drawn, inputs.tagger), length, inputs.options.seed)
+        swaps = visibly_swapped(subject, Corpus.tagged(drawn, tagger), subject.options.seed)
     if len(swaps) < MIN_RECORDS:
         raise InputError(
-            f"Only {len(swaps)} of {len(drawn):,} records have an entity to swap within {length.tokens} tokens. "
-            "Pass --non-members, or a --tagger that suits these texts."
+            f"Only {len(swaps)} of {len(drawn):,} records have an entity to swap within {subject.length.tokens} tokens."
+            " Pass --non-members, or a --tagger that suits these texts."
         )
     originals, size = [drawn[row] for row, _, _ in swaps], len(swaps)
-    counts = PoolCounts(len(records), 0, size, len(records) - len(distinct), not_swappable=len(drawn) - size)
-    pooled, clusters = originals + [copy for _, copy, _ in swaps], np.tile(clusters_of(originals), 2)
-    return Pool(pooled, np.arange(2 * size) < size, clusters, background_of(records, originals), counts, swapped=True)
+    counts = Counts(len(records), 0, size, len(records) - len(distinct), not_swappable=len(drawn) - size)
+    both, clusters = originals + [copy for _, copy, _ in swaps], np.tile(audit_set.clusters_of(originals), 2)
+    background = audit_set.background_of(records, originals)
+    return AuditSet(both, np.arange(2 * size) < size, clusters, background, counts, swapped=True)
 
 
-def _with_variants(inputs: Inputs, sample: Sample) -> Sample:
-    if inputs.tagger is None:
-        return sample
-    corpus, seed = Corpus.tagged(sample.pool.records, inputs.tagger), inputs.options.seed
-    swaps = [
-        swap for turn in range(_VARIANTS) for swap in visibly_swapped(inputs, corpus, sample.length, seed + 1 + turn)
-    ]
-    owners = np.array([row for row, _, _ in swaps], dtype=int)
-    return replace(sample, corpus=corpus, variants=[example for _, _, example in swaps], variant_of=owners)
+def _with_variants(subject: Subject, tagger: Tagger | None, queries: Queries) -> Subject:
+    if tagger is None:
+        return replace(subject, queries=queries)
+    corpus, seed = Corpus.tagged(subject.audited.records, tagger), subject.options.seed
+    swaps = [swap for turn in range(_VARIANTS) for swap in visibly_swapped(subject, corpus, seed + 1 + turn)]
+    variants = Altered(np.array([row for row, _, _ in swaps], dtype=int), [example for _, _, example in swaps])
+    return replace(subject, queries=replace(queries, variants=variants), entities=corpus.entities)

@@ -1,155 +1,178 @@
-"""From judged attacks and findings to a verdict, its reasons and what to do next."""
+"""From a report's own checks and figures to its verdict, the reasons and what to do next. `verify` runs this too."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ppaudit.audit.findings import note
-from ppaudit.audit.inspection import WAIVABLE
-from ppaudit.policy import POLICY_FPR, Waiver
-from ppaudit.report import AttackResult, Finding, Report
+from ppaudit.formats.policy import RocLimits
+from ppaudit.formats.report import AttackResult, Figures, Report, Threat
 
-_FPR = f"{POLICY_FPR:g}"
+# Without each of these a report that lists checks can't pass. A later check needn't be added: older reports lack it.
+REQUIRED_CHECKS = frozenset(
+    [
+        "base",
+        "controls",
+        "coverage",
+        "effort",
+        "epsilon",
+        "folder",
+        "length",
+        "manifest",
+        "members",
+        "references",
+        "tokenizer",
+        "weights",
+    ]
+)
+_CLEARED = ("ok", "not-applicable", "waived")
 _RETRAIN = (
     "Retrain with less memorisation: fewer epochs, frozen embeddings or `ppaudit train dp`. `ppaudit compare` shows the"
     " cost."
 )
+_USUAL_RECORDS = 500  # a side, with which a model that doesn't leak mostly passes
+
+Reason = tuple[str, str]  # what is wrong, and the remedy
 
 
-def with_waivers(findings: Sequence[Finding], waivers: Sequence[Waiver]) -> list[Finding]:
-    """Only what is in the folder can be waived. A doubt about the audit itself can't, or a pass would mean nothing."""
-    valid = {waiver.finding: waiver for waiver in waivers if waiver.finding in WAIVABLE and not waiver.expired}
-    result = [finding.model_copy(update={"waiver": valid.get(finding.id)}) for finding in findings]
-    for waiver in (waiver for waiver in waivers if waiver.finding not in valid):
-        why = (
-            f"expired on {waiver.expires}"
-            if waiver.expired
-            else f"doesn't apply; these can be waived: {', '.join(WAIVABLE)}"
-        )
-        message = f"The waiver for {waiver.finding} {why}."
-        result.append(note("waiver-not-applied", message, "Renew or remove it."))
-    return sorted(result, key=lambda finding: ("high", "medium", "low").index(finding.severity))
-
-
-def decided(report: Report, no_references: str) -> Report:
-    """The report with its verdict. `no_references` says why none were trained."""
-    open_findings = [finding for finding in report.findings if not finding.waiver]
-    failures = _over_limits(report) + [(f.message, f.remedy) for f in open_findings if f.severity == "high"]
-    doubts = [(f.message, f.remedy) for f in open_findings if f.blocks_pass] + _unsettled(report, no_references)
+def decided(report: Report) -> Report:
+    failures, doubts = list(_failures(report)), list(_doubts(report))
+    passed = (
+        f"These {len(report.attacks)} attacks found nothing above these limits: AUC {report.limits.auc:.2f}, and"
+        f" {report.limits.tpr:.0%} of members found at 1% false alarms. That is evidence, not a guarantee against other"
+        " attacks.",
+        "Attach this report to the release, and run `ppaudit verify` on the folder that ships.",
+    )
     update: dict[str, Any] = {"verdict": "fail" if failures else "inconclusive" if doubts else "pass"}
-    if pairs := failures or doubts:
-        update["reasons"], update["next_steps"] = (list(dict.fromkeys(column)) for column in zip(*pairs, strict=True))
-    else:
-        update["reasons"] = [
-            f"These {len(report.attacks)} attacks found nothing above these limits: AUC {report.limits.auc:.2f}, and"
-            f" {report.limits.tpr:.0%} of members found at 1% false alarms. That is evidence, not a guarantee against"
-            " other attacks."
-        ]
-        update["next_steps"] = ["Attach this report to the release, and run `ppaudit verify` on the folder that ships."]
+    columns = zip(*failures or doubts or [passed], strict=True)
+    update["reasons"], update["next_steps"] = (list(dict.fromkeys(column)) for column in columns)
     return report.model_copy(update=update | {"headline": _headline(report, failures, bool(doubts))})
 
 
-def _headline(report: Report, failures: Sequence[tuple[str, str]], in_doubt: bool) -> str:
-    best, failed = report.attack(report.strongest), bool(failures)
-    if failed and not (best and best.status == "over"):
-        high = [finding for finding in report.findings if finding.severity == "high" and not finding.waiver]
-        if high:
-            return high[0].message
-        return report.people.reason if report.people and report.people.verdict == "fail" else failures[0][0]
+def _is_over(result: AttackResult, limits: RocLimits) -> bool:
+    bounds = result.corrected if result.status != "not-judged" else None
+    return result.status == "over" or bool(bounds and (bounds.auc > limits.auc or (bounds.tpr or 0) > limits.tpr))
+
+
+def _is_under(figures: Figures, limits: RocLimits) -> bool:
+    return figures.auc.high <= limits.auc and figures.tpr is not None and figures.tpr.high <= limits.tpr
+
+
+def _threat_is_under(threat: Threat, limit: float) -> bool:
+    return threat.status == "under" and threat.result.high <= threat.baseline + limit
+
+
+def _headline(report: Report, failures: Sequence[Reason], in_doubt: bool) -> str:
+    best, open_findings = report.attack(report.strongest), [f for f in report.findings if not f.waiver]
+    if failures and not (best and best.status == "over"):
+        by_person = report.people.reason if report.people and report.people.verdict == "fail" else failures[0][0]
+        return next((finding.message for finding in open_findings if finding.severity == "high"), by_person)
     if best is None:
         return "Only the folder was inspected. No attack ran, so nothing is known yet about what the weights reveal."
-    if not failed and (
-        best.status == "not-judged" or (in_doubt and any(f.blocks_pass and not f.waiver for f in report.findings))
-    ):
+    if not failures and (best.status == "not-judged" or any(finding.blocks_pass for finding in open_findings)):
         return "This audit can't say whether the model is safe to share, for the reasons below."
-    rate = best.judged.tpr_at_fpr[_FPR]
-    if rate is None or (failed and rate.value <= report.limits.tpr):
-        return (
-            "Shown a training record and an outsider's, an attacker picks the training record"
-            f" {best.judged.auc.value * 100:.0f} times in 100."
-        )
+    rate, picks = best.judged.tpr, f"{best.judged.auc.value * 100:.0f} times in 100"
+    if rate is None or (failures and rate.value <= report.limits.tpr):
+        return f"Shown a training record and an outsider's, an attacker picks the training record {picks}."
     found = f"{rate.value * 100:.0f}" if rate.value >= 0.005 else "fewer than 1"
     sentence = f"An attacker who wrongly flags 1 in 100 outsiders identifies {found} in 100 training records."
-    return sentence + (" The true figure may be higher, for the reasons below." if in_doubt and not failed else "")
+    return sentence + (" The true figure may be higher, for the reasons below." if in_doubt and not failures else "")
 
 
 def _figures(result: AttackResult) -> str:
-    auc, rate = result.judged.auc, result.judged.tpr_at_fpr[_FPR]
-    found = (
-        f" and finds {rate.value:.1%} of members ({rate.low:.1%} to {rate.high:.1%}) at 1% false alarms" if rate else ""
-    )
-    return f"{result.name} reaches AUC {auc.value:.3f} ({auc.low:.3f} to {auc.high:.3f}){found}"
+    auc, rate = result.judged.auc, result.judged.tpr
+    found = rate and f" and finds {rate.value:.1%} of members ({rate.low:.1%} to {rate.high:.1%}) at 1% false alarms"
+    return f"{result.name} reaches AUC {auc.value:.3f} ({auc.low:.3f} to {auc.high:.3f}){found or ''}"
 
 
-def _over_limits(report: Report) -> list[tuple[str, str]]:
-    found, over = [], [result.name for result in report.attacks if result.status == "over"]
+def _failures(report: Report) -> Iterator[Reason]:
+    limits, people = report.limits, report.people
     retrain = ("Hardening isn't enough for this model: attacks still succeed. " if report.hardening else "") + _RETRAIN
-    if over and (best := report.attack(report.strongest)):
-        others = [name for name in over if name != best.name]
-        reason = f"The attack {_figures(best)}; the limits are {report.limits.auc:.2f} and {report.limits.tpr:.1%}."
-        reason += f" Also over a limit: {', '.join(others)}." if others else ""
-        if "vocabulary" in over and not report.hardening:
-            found.append((reason, "Run `ppaudit harden`, which removes the rare words' traces and audits the copy."))
-        found.append((reason, retrain))
-    if report.people and report.people.verdict == "fail":
-        worst = max((r for r in report.people.attacks if r.status == "over"), key=lambda result: result.auc.value)
-        reason = f"{report.people.reason} By person, the attack {_figures(worst)}."
-        found += [(reason, retrain), (reason, "Train on fewer records of each person.")]
-    groups = [group.name for part in report.breakdowns for group in part.groups if group.status == "over"]
-    if groups:
-        found.append((f"These subgroups are over their limits: {', '.join(groups[:10])}.", retrain))
-    return found + [
-        (
-            f"{threat.name} is over its limit: {threat.result.value:.2f} against a baseline of {threat.baseline:.2f}.",
-            _RETRAIN,
-        )
-        for threat in report.threats
-        if threat.status == "over"
-    ]
+    if over := [result for result in report.attacks if _is_over(result, limits)]:
+        best = next((result for result in over if result.name == report.strongest), over[0])
+        others = ", ".join(result.name for result in over if result is not best)
+        reason = f"The attack {_figures(best)}; the limits are {limits.auc:.2f} and {limits.tpr:.1%}."
+        reason += others and f" Also over a limit: {others}."
+        if any(result.name == "vocabulary" for result in over) and not report.hardening:
+            yield reason, "Run `ppaudit harden`, which removes the rare words' traces and audits the copy."
+        yield reason, retrain
+    if people and (over := [result for result in people.attacks if _is_over(result, limits.person or limits)]):
+        reason = f"{people.reason} By person, the attack {_figures(max(over, key=lambda result: result.auc.value))}."
+        yield from ((reason, remedy) for remedy in (retrain, "Train on fewer records of each person."))
+    if groups := [group.name for part in report.breakdowns for group in part.groups if group.status == "over"]:
+        yield f"These subgroups are over their limits: {', '.join(groups[:10])}.", retrain
+    for threat in (threat for threat in report.threats if threat.status == "over"):
+        figures = f"{threat.result.value:.2f} against a baseline of {threat.baseline:.2f}"
+        yield f"{threat.name} is over its limit: {figures}.", _RETRAIN
+    yield from ((f.message, f.remedy) for f in report.findings if f.severity == "high" and not f.waiver)
+    if not any(finding.severity == "high" for finding in report.findings):
+        yield from ((check.message, "Scan again.") for check in report.checks if check.status == "failed")
 
 
-def _unsettled(report: Report, no_references: str) -> list[tuple[str, str]]:
-    if report.data is None:
-        base = "" if report.base else " and --base"
-        return [
-            ("No records were given, so no attack ran.", f"For a full audit, pass --members and --non-members{base}.")
-        ]
-    found, limits = [], report.limits
-    if report.references is None and report.data.non_members_file:
-        remedy = (
-            "Wait for the scan to finish."
-            if report.provisional
-            else "Run again with reference models, which a pass needs."
-        )
-        found.append((f"No attack calibrated on reference models ran. {no_references}", remedy))
-    more = (
-        f"Audit more records: there are {report.data.audited_a_side:,} a side, and a pass takes about 500, or more near"
-        " a limit."
-    )
-    if unsettled := [result for result in report.attacks if result.status == "unsettled"]:
-        if report.data.audited_a_side * POLICY_FPR < 1:
-            found.append(("There are too few non-members to measure an attack at 1% false alarms.", more))
-        else:
-            worst = max(unsettled, key=lambda result: result.judged.auc.high)
-            names = ", ".join(result.name for result in unsettled)
-            found.append((f"The intervals of these attacks reach across a limit: {names}. {_figures(worst)}.", more))
-    if limits.person and report.people and report.people.verdict != "pass":
-        found.append(
-            (
-                f"The limits by person aren't shown to hold. {report.people.reason}",
-                "Split by person, with `ppaudit split`.",
-            )
-        )
+def _doubts(report: Report) -> Iterator[Reason]:
+    limits, people = report.limits, report.people
+    blocking = [finding for finding in report.findings if finding.blocks_pass and not finding.waiver]
+    yield from ((finding.message, finding.remedy) for finding in blocking)
+    if report.data is None or not report.attacks:
+        needed = "--members and --non-members" + ("" if report.base else " and --base")
+        yield "No records were given, so no attack ran.", f"For a full audit, pass {needed}."
+        return
+    cleared = {check.id for check in report.checks if check.status in _CLEARED}
+    unearned = (REQUIRED_CHECKS | {check.id for check in report.checks}) - cleared if report.checks else set()
+    if not blocking and (unearned or report.provisional or report.references is None):
+        yield f"These checks didn't say ok: {', '.join(sorted(unearned)) or 'references'}.", "Scan again."
+    open_attacks = [a for a in report.attacks if a.status != "under" or not _is_under(a.judged, limits)]
+    if open_attacks := [result for result in open_attacks if result.status != "not-judged" or not blocking]:
+        yield _unsettled(open_attacks, limits, report.data.audited_a_side)
+    if (
+        limits.person
+        and people
+        and not (people.verdict == "pass" and all(_is_under(a, limits.person) for a in people.attacks))
+    ):
+        yield f"The limits by person aren't shown to hold. {people.reason}", "Split by person, with `ppaudit split`."
     for part in (part for part in report.breakdowns if part.by == "slice" and limits.subgroup):
-        if count := part.left_out + sum(group.status != "under" for group in part.groups):
-            found.append(
-                (
-                    f"The limits aren't shown to hold for {count} subgroups.",
-                    "Audit more records, or use coarser subgroups.",
-                )
+        held = sum(group.status == "under" and _is_under(group, limits.subgroup or limits) for group in part.groups)
+        if count := part.left_out + len(part.groups) - held:
+            yield f"The limits aren't shown to hold for {count} subgroups.", "Add records, or use coarser subgroups."
+    for name, limit in limits.threats.items():
+        if not any(threat.name == name and _threat_is_under(threat, limit) for threat in report.threats):
+            yield f"The limit on {name} isn't shown to hold.", "See what was skipped, or add records."
+
+
+def _unsettled(results: Sequence[AttackResult], limits: RocLimits, size: int) -> Reason:
+    if any(result.judged.tpr is None for result in results):
+        more = f"Audit more records: there are {size:,} a side, and a pass takes about {_USUAL_RECORDS}."
+        return "There are too few non-members to measure an attack at 1% false alarms.", more
+    worst = max(results, key=lambda result: result.judged.auc.high)
+    reason = f"These attacks aren't shown to be over or under a limit: {', '.join(r.name for r in results)}."
+    reason += f" {_figures(worst)}."
+    for result in results:
+        low, rate, bounds = result.judged.auc.low, result.judged.tpr, result.corrected
+        if bounds and rate and (low > limits.auc or rate.low > limits.tpr):
+            reason += (
+                f" The printed interval of {result.name} lies over a limit, but among so many attacks one may do so by"
+                f" chance. Allowing for that, it is only shown to reach AUC {bounds.auc:.3f} and {bounds.tpr or 0:.1%}."
             )
-    settled = {threat.name for threat in report.threats if threat.status == "under"}
-    return found + [
-        (f"The limit on {name} isn't shown to hold.", "See what was skipped, or audit more records.")
-        for name in limits.threats
-        if name not in settled
-    ]
+    needed, outcome = records_needed(results, limits, size)
+    if needed > 100 * size:
+        return reason, "The model lies so near a limit that a hundred times the records wouldn't settle it. " + _RETRAIN
+    return (
+        reason,
+        f"Audit more records: about {needed:,} a side, not {size:,}, would show {outcome} if the figures hold.",
+    )
+
+
+def records_needed(results: Sequence[AttackResult], limits: RocLimits, size: int) -> tuple[int, str]:
+    """Intervals narrow with the root of the count. One estimate over a limit settles a fail; a pass takes them all."""
+    to_fail, to_pass = [], [1.0]
+    for result in results:
+        lows = (result.corrected.auc, result.corrected.tpr) if result.corrected else (None, None)
+        for found, low, limit in zip(
+            (result.judged.auc, result.judged.tpr), lows, (limits.auc, limits.tpr), strict=True
+        ):
+            if found and found.value > limit:
+                to_fail.append(((found.value - (found.low if low is None else low)) / (found.value - limit)) ** 2)
+            elif found:
+                to_pass.append(((found.high - found.value) / max(limit - found.value, 1e-6)) ** 2)
+    needed = 1.1 * size * max(min(to_fail) if to_fail else max(to_pass), 1)
+    step = 10 ** max(int(math.log10(needed)) - 1, 0)
+    return math.ceil(needed / step) * step, "a fail" if to_fail else "a pass"

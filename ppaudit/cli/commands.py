@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 import typer.core
 
-from ppaudit import __version__
 from ppaudit.cli.flags import Config, example, stated, with_flags
 from ppaudit.cli.output import present, relative, say
-from ppaudit.options import CONFIG, ScanOptions
+from ppaudit.formats.options import CONFIG, ScanOptions
+from ppaudit.runtime import VERSION
 
 _PLAIN: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -39,7 +39,7 @@ Model = Annotated[str, typer.Argument(help="A model folder, a hub name, or a Flo
 
 def _version(asked: bool) -> None:
     if asked:
-        say(f"ppaudit {__version__}")
+        say(f"ppaudit {VERSION}")
         raise typer.Exit
 
 
@@ -56,10 +56,10 @@ def root(
 )
 @with_flags(ScanOptions)
 def scan(model: Model, config: Config = None, **given: Any) -> int:
-    from ppaudit.audit.scan import scan_with
+    from ppaudit.commands.scan import scan_with
 
     options = ScanOptions.resolve(config, given)
-    options = options.but(out=options.out or DEFAULT_OUT)
+    options = options.replace(out=options.out or DEFAULT_OUT)
     report = scan_with(model, options).report
     if options.dry_run:
         for line in [*report.reasons, "This is only the plan: nothing was audited or written."]:
@@ -78,8 +78,8 @@ def compare(
     **given: Any,
 ) -> int:
     """Set ways of sharing side by side. The exit status is that of the best verdict."""
-    from ppaudit.study.compare import compare, existing_models
-    from ppaudit.study.plan import read_study
+    from ppaudit.commands.compare import compare, existing_models
+    from ppaudit.commands.study import read_study
 
     if len(models) == 1 and models[0].lower().endswith(".toml"):
         out = given["out"] or DEFAULT_OUT
@@ -108,8 +108,8 @@ def harden(
 ) -> int:
     """Write a release copy without the traces of rare tokens, and audit it. The exit status is the copy's."""
     options = ScanOptions.resolve(config, given)
-    options = options.but(out=report or options.out or DEFAULT_OUT)
-    from ppaudit.release.harden import harden
+    options = options.replace(out=report or options.out or DEFAULT_OUT)
+    from ppaudit.commands.harden import harden
 
     result = harden(model, out, options, min_records)
     present(result, options.out)
@@ -121,15 +121,15 @@ def harden(
 @with_flags(ScanOptions, only=["access"])
 def verify(report: Path, model: Path, config: Config = None, **given: Any) -> int:
     """Exit with a report's verdict if the folder is what was audited, and with 2 if not."""
-    from ppaudit.release.verify import verify
-    from ppaudit.stored import read_report
+    from ppaudit.commands.verify import verify
+    from ppaudit.formats.stored import read_report
 
     audited, policy = read_report(report), ScanOptions.resolve(config, given)
     # A policy file speaks for the limits and waivers that it leaves out too.
     verify(
         audited,
         model,
-        policy.but(limits=policy.limits, waivers=policy.waivers) if config or CONFIG.is_file() else policy,
+        policy.replace(limits=policy.limits, waivers=policy.waivers) if config or CONFIG.is_file() else policy,
     )
     say(f"{audited.verdict.upper()}: the {len(audited.files)} files are those audited on {audited.run.date}.")
     return audited.exit_status
@@ -146,17 +146,17 @@ def report(
     ] = None,
 ) -> None:
     """Render a stored report again, without the model. The exit status is no verdict: gate on `verify`."""
-    from ppaudit.files import check_outside_models, write_files
-    from ppaudit.release.card import write_card_section
-    from ppaudit.release.verify import verify
+    from ppaudit.commands.card import write_card_section
+    from ppaudit.commands.verify import verify
+    from ppaudit.formats.stored import read_any_report, read_report
     from ppaudit.reports import renderings
-    from ppaudit.stored import read_any_report, read_report
+    from ppaudit.runtime.files import check_outside_models, write_files
 
     stored, folder = read_any_report(report), out or (report if report.is_dir() else report.parent)
     check_outside_models(folder, "--out", model_card or report / "-")
     if model_card:
         audit = read_report(report)
-        verify(audit, model_card, ScanOptions(access=audit.access))
+        verify(audit, model_card, ScanOptions(access=audit.access), card=False)
         write_card_section(audit, model_card)
     files = renderings(stored)
     if out is None:
@@ -176,8 +176,8 @@ def split(
     **given: Any,
 ) -> None:
     """Split a file into members and non-members by person, before training."""
+    from ppaudit.commands.prepare import split_file
     from ppaudit.records.reading import Columns
-    from ppaudit.release.splitting import split_file
 
     options = ScanOptions.resolve(None, given)
     columns = Columns(options.text_column, options.pair_column, group=options.group_column)
@@ -194,8 +194,8 @@ def swap(
     file: Path, out: Annotated[Path, typer.Option(metavar="PATH", help="New file for the copies.")], **given: Any
 ) -> None:
     """Write look-alike records, with entities swapped for others of their type."""
+    from ppaudit.commands.prepare import swap_file
     from ppaudit.records.reading import Columns
-    from ppaudit.release.swapping import swap_file
 
     options = ScanOptions.resolve(None, given)
     written, left_out = swap_file(
@@ -215,7 +215,7 @@ def init(
     **given: Any,
 ) -> None:
     """Write a commented ppaudit.toml from the folder and data at hand."""
-    from ppaudit.release.starter import write_starter
+    from ppaudit.commands.starter import write_starter
 
     write_starter(config or CONFIG, model, ScanOptions.parse(stated(given)))
     say(f"Wrote {relative(config or CONFIG)}. Check it, then run `ppaudit scan`.")
@@ -225,7 +225,7 @@ def init(
 @with_flags(ScanOptions, only=["cache"])
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove every entry.")] = False, **given: Any) -> None:
     """Show or clear the cache, which holds per-record figures and is as confidential as the records."""
-    from ppaudit.cache import Cache, default_folder
+    from ppaudit.runtime.cache import Cache, default_folder
 
     entries = Cache(ScanOptions.resolve(None, given).cache or default_folder()).entries()
     for kind in sorted({path.name.lstrip(".").split("-")[0] for path in entries}):
@@ -239,7 +239,7 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove every entr
 @app.command(epilog=example("schema"))
 def schema(comparison: Annotated[bool, typer.Option("--comparison", help="Of a comparison's report.")] = False) -> None:
     """Print the JSON Schema of report.json."""
-    from ppaudit.report import Comparison, Report
+    from ppaudit.formats.report import Comparison, Report
 
     described = (Comparison if comparison else Report).model_json_schema()
     print(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | described, indent=1))
@@ -254,8 +254,8 @@ def demo(
     comparison: Annotated[bool, typer.Option(help="End with a comparison of four ways of sharing.")] = True,
 ) -> None:
     """Fine-tune a small model on synthetic notes, and audit it. The exit status is 0 whatever the verdict."""
-    from ppaudit.demo.run import prepare, scan_teacher
-    from ppaudit.study.compare import compare
+    from ppaudit.commands.compare import compare
+    from ppaudit.commands.demo import prepare, scan_teacher
 
     entries = prepare(out, records)
     present(scan_teacher(entries, out / "report"), out / "report")

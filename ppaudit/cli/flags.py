@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic.fields import FieldInfo
 
-from ppaudit.settings import Settings
+from ppaudit.formats.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Config = Annotated[Path | None, typer.Option(metavar="PATH", help="Options file.  [default: ppaudit.toml]")]

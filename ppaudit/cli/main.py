@@ -8,16 +8,20 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import typer
 
-from ppaudit.cli.commands import app, train_app
-from ppaudit.errors import InputError
-from ppaudit.executors import keep_freed_memory
-from ppaudit.progress import log
-from ppaudit.report import COULD_NOT_AUDIT
+from ppaudit.cli.commands import DEFAULT_OUT, app, train_app
+from ppaudit.commands.withdrawal import withdraw
+from ppaudit.formats.options import CONFIG, read_config
+from ppaudit.formats.report import COULD_NOT_AUDIT
 from ppaudit.reports.page import printable
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.executors import keep_freed_memory
+from ppaudit.runtime.progress import log
 
 
 class _Stopped(BaseException):
@@ -44,19 +48,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
     keep_freed_memory()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     earlier = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    status = COULD_NOT_AUDIT
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # libraries' warnings quote paths, and at times text
-            return _run(arguments)
+        with warnings.catch_warnings(action="ignore"):  # libraries' warnings quote paths, and at times text
+            status = _run(arguments)
     except BaseException as error:
         if os.environ.get("PPAUDIT_DEBUG"):
             traceback.print_exc()
         for problem in _explained(error):
             print(f"error: {printable(problem)}", file=sys.stderr)
-        return COULD_NOT_AUDIT
     finally:
         for number, before in earlier.items():
             signal.signal(number, before)
+    if status == COULD_NOT_AUDIT and arguments[:1] in (["scan"], ["compare"]) and "--dry-run" not in arguments:
+        with suppress(OSError):
+            withdraw(_intended_out(arguments))
+    return status
+
+
+def _intended_out(arguments: list[str]) -> Path:
+    """Even of a command line or config that doesn't parse as a whole."""
+    pairs = [word for argument in arguments for word in argument.split("=", 1)]
+    given = dict(pairwise(pairs))
+    with suppress(InputError):
+        given.setdefault("--out", read_config(Path(given.get("--config", CONFIG))).get("out", DEFAULT_OUT))
+    return Path(str(given.get("--out", DEFAULT_OUT)))
 
 
 def _run(arguments: list[str]) -> int:

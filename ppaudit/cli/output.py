@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from ppaudit.files import shown
-from ppaudit.report import Comparison, Report
+from ppaudit.formats.report import Comparison, Report
+from ppaudit.runtime.files import display_path
 
 
 def say(text: str) -> None:
@@ -16,7 +16,7 @@ def say(text: str) -> None:
 def relative(path: Path) -> str:
     """A path that the user can open from here, without showing where here is."""
     here = Path.cwd()
-    return shown(path.relative_to(here) if path.is_relative_to(here) else path)
+    return display_path(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def present(report: Report | Comparison, out: Path | None) -> None:

@@ -4,11 +4,11 @@ from typing import Any
 
 import typer
 
+from ppaudit.api.provider import Provider
 from ppaudit.cli.flags import Config, example, stated, with_flags
 from ppaudit.cli.output import relative, say
 from ppaudit.defenses import providers
-from ppaudit.options import ModelOptions, ScanOptions, TrainOptions
-from ppaudit.training.provider import Provider
+from ppaudit.formats.options import ModelOptions, ScanOptions, TrainOptions
 
 
 def _add(app: typer.Typer, kind: type[Provider]) -> None:
@@ -27,7 +27,7 @@ def _add(app: typer.Typer, kind: type[Provider]) -> None:
             shared | {name: settings.pop(name) for name in TrainOptions.model_fields if name in settings}
         )
         provider = kind.parse(settings)
-        from ppaudit.release.train import canary_file, train
+        from ppaudit.commands.train import canary_file, train
 
         train(provider, options)
         assert options.out is not None

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from ppaudit.arrays import Array, Ints
+from ppaudit.runtime.arrays import Array, Ints
 
 IGNORED = -100  # a token with no target, as torch's losses mark it
 
@@ -20,14 +20,26 @@ class Example:
     full_length: int  # before truncation
     site: str | None = None
     rest: tuple["Example", ...] = ()  # further windows of a long record
+    predicts_next: bool = False
 
     @property
     def windows(self) -> tuple["Example", ...]:
         return (self, *self.rest)
 
     @property
+    def is_cut(self) -> bool:
+        return self.full_length > len(self.ids)
+
+    @property
+    def content(self) -> list[bytes]:
+        """Equal for examples that no model can tell apart."""
+        return [window.ids.tobytes() + window.target.tobytes() for window in self.windows]
+
+    @property
     def distinct_tokens(self) -> Ints:
-        return np.unique(np.concatenate([window.ids for window in self.windows]))
+        """Of those that get a gradient. A next-token loss gives none to the tokens past its last target."""
+        end = np.flatnonzero(self.target != IGNORED).max(initial=-1) + 1 if self.predicts_next else None
+        return np.unique(np.concatenate([self.ids[:end], *(w.distinct_tokens for w in self.rest)]))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A bare checkpoint, as Flower saves them: an .npz of arrays in order, or a state dict."""
+"""Weights as they are stored. Flower saves bare ones: an .npz of arrays in order, or a state dict."""
 
 import re
 import zipfile
@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from ppaudit.errors import InputError
+from ppaudit.models.folder import ModelFolder
 from ppaudit.models.loading import refuse_unfilled
 from ppaudit.models.weights import State
+from ppaudit.runtime.errors import InputError
 
 _MAX_UNPACKED_BYTES = 32 * 1024**3
 
@@ -43,6 +44,30 @@ def _in_order(state: State) -> State:
     return {f"#{number}": state[name] for number, name in sorted((int(m[1]), n) for n, m in numbers.items() if m)}
 
 
+def unaccounted_tensors(folder: ModelFolder, network: Any, base: ModelFolder | None) -> list[str]:
+    """Stored tensors that are neither the network's, the base's nor constants. A name proves nothing, so by value."""
+
+    def mark(weight: torch.Tensor) -> tuple[int, float]:
+        return weight.numel(), float(weight.detach().flatten()[:: weight.numel() // 5003 + 1].double().abs().sum())
+
+    def stored(source: ModelFolder) -> State:
+        return {name: weight for path in source.weight_files() for name, weight in read_checkpoint(path).items()}
+
+    own, loaded = stored(folder), set(map(mark, (*network.parameters(), *network.buffers())))
+    # transformers fuses or splits some weights as it loads them, and those then fill the network's other weights.
+    converted = sum(size for size, _ in set(map(mark, network.parameters())) - set(map(mark, own.values())))
+    left = {name: weight for name, weight in own.items() if mark(weight) not in loaded and not _is_constant(weight)}
+    public = set(map(mark, stored(base).values())) if left and base else set()
+    left = {name: weight for name, weight in left.items() if mark(weight) not in public}
+    return sorted(left) if sum(weight.numel() for weight in left.values()) > converted else []
+
+
+def _is_constant(weight: torch.Tensor) -> bool:
+    """Older checkpoints store positions and attention masks."""
+    is_mask = weight.dim() > 1 and torch.equal(weight, torch.ones_like(weight).tril())
+    return weight.numel() == 1 or is_mask or torch.equal(weight.flatten().long(), torch.arange(weight.numel()))
+
+
 def head_size(state: State) -> int | None:
     """The number of outputs, where the head is stored: its last layer is named as one, or comes last."""
     last = [*state.values()][-1]
@@ -50,6 +75,14 @@ def head_size(state: State) -> int | None:
         return len(last) if last.dim() else None
     named = r"(^|\.)(classifier|classifier\.out_proj|score)\.weight$"
     return next((len(weight) for name, weight in state.items() if re.search(named, name)), None)
+
+
+def table_size(state: State, network: Any) -> int:
+    """The rows of the token table, where it is stored."""
+    name = next(name for name, module in network.named_modules() if module is network.get_input_embeddings())
+    return max(
+        (len(weight) for key, weight in state.items() if re.search(rf"{name}(.base_layer)?.weight$", key)), default=0
+    )
 
 
 def fill(network: Any, state: State, name: str) -> list[str]:

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from ppaudit.errors import InputError
+from ppaudit.runtime.errors import InputError
 
 
 def choose_device(wanted: str) -> str:

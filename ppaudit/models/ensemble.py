@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ppaudit.errors import InputError
+from ppaudit.runtime.errors import InputError
 
 ENSEMBLE_FILE = "ensemble.safetensors"
 _VOTE_SMOOTHING = 1e-3  # keeps a class with no vote from having a margin of minus infinity

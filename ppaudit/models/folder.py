@@ -1,14 +1,14 @@
 """Finding a model's files and reading what they record, without loading the model."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ppaudit.cache import content_key
-from ppaudit.errors import InputError
-from ppaudit.files import file_digest, shown
+from ppaudit.runtime.cache import content_key
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path, file_digest
+from ppaudit.runtime.text import read_json
 
 WEIGHTS = re.compile(r"(adapter_model|model|pytorch_model|ensemble)(-\d+-of-\d+)?\.(safetensors|bin)")
 TOKENIZER_FILES = (
@@ -50,6 +50,11 @@ class ModelFolder:
         return {}
 
     @property
+    def address(self) -> str:
+        """By which `locate` finds it again."""
+        return self.name if self.from_hub else str(self.root)
+
+    @property
     def is_adapter(self) -> bool:
         return (self.loaded / "adapter_config.json").is_file()
 
@@ -76,16 +81,6 @@ class ModelFolder:
         return content_key([file_digest(path) for path in self.weight_files()])
 
 
-def read_json(path: Path, name: str) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError, OSError):
-        content = None
-    if not isinstance(content, dict):
-        raise InputError(f"{name}: isn't a readable JSON object. Copy or save it again.")
-    return content
-
-
 def _weights_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*") if WEIGHTS.fullmatch(path.name) and path.is_file())
 
@@ -94,18 +89,18 @@ def looks_like_hub_name(name: str) -> bool:
     return bool(_HUB_NAME.fullmatch(name)) and not Path(name.split("/")[0]).exists()
 
 
-def locate(name: str | Path, *, role: str = "model", download: bool = True) -> ModelFolder:
+def locate(name: str | Path, *, role: str = "model", download: bool = True, revision: str | None = None) -> ModelFolder:
     path = Path(name).expanduser()
     if path.is_dir():
-        label = shown(path.absolute() if path.name not in ("", "..") else path.resolve())
+        label = display_path(path.absolute() if path.name not in ("", "..") else path.resolve())
         return ModelFolder(label, path, _loaded_folder(path, f"{role} {label}"))
     if role == "model" and path.is_file() and path.suffix in _CHECKPOINTS:
         return ModelFolder(path.name, path, path)
     if path.exists():
-        raise InputError(f"{role} {shown(path)}: is a file. Name the folder that save_pretrained wrote.")
+        raise InputError(f"{role} {display_path(path)}: is a file. Name the folder that save_pretrained wrote.")
     if isinstance(name, Path) or not looks_like_hub_name(name):
-        raise InputError(f"{role} {shown(path)}: no such folder. Check the path.")
-    snapshot = _snapshot(name, role, download)
+        raise InputError(f"{role} {display_path(path)}: no such folder. Check the path.")
+    snapshot = _snapshot(name, role, download, revision)
     return ModelFolder(name, snapshot, _loaded_folder(snapshot, f"{role} {name}"), from_hub=True)
 
 
@@ -125,10 +120,10 @@ def _loaded_folder(root: Path, name: str) -> Path:
     return folder
 
 
-def _snapshot(name: str, role: str, download: bool) -> Path:
+def _snapshot(name: str, role: str, download: bool, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(name, "config.json")
+    cached = try_to_load_from_cache(name, "config.json", revision=revision)
     local = Path(cached).parent if isinstance(cached, str) else None
     complete = local and _weights_in(local) and any((local / file).is_file() for file in TOKENIZER_FILES)
     # A base doesn't change, so a copy at hand is used without asking; a target may have been updated.
@@ -137,9 +132,9 @@ def _snapshot(name: str, role: str, download: bool) -> Path:
     if not download:
         raise InputError(f"{role} {name}: isn't downloaded. Pass --base {name} to fetch it.")
     try:
-        folder = Path(snapshot_download(name, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
         if not _weights_in(folder):
-            folder = Path(snapshot_download(name, allow_patterns=["pytorch_model*.bin"]))
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=["pytorch_model*.bin"]))
     except Exception as error:  # the hub client raises its own errors and those of its HTTP library
         if local and complete:
             return local

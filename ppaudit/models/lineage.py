@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ppaudit.arrays import Bools
 from ppaudit.models.ensemble import parts_of
 from ppaudit.models.weights import embedding_block, position_table, token_table
+from ppaudit.runtime.arrays import Bools
 
 # Fine-tuned matrices keep a cosine near 1 with their origin; unrelated ones have about 0.
 _DESCENT_COSINE = 0.5
@@ -23,8 +23,7 @@ class Lineage:
     identical: bool
     frozen: tuple[str, ...]
     touched_tokens: Bools  # over the rows that the base has too
-    trained_length: int | None  # the longest input that training saw
-    drift: float  # how far training moved the layers' matrices: the root mean square of the change
+    trained_positions: int | None  # up to the last position row that changed
 
 
 def compare_with_base(network: Any, base: Any, base_rows: int) -> Lineage:
@@ -35,14 +34,13 @@ def compare_with_base(network: Any, base: Any, base_rows: int) -> Lineage:
         identical=all(part.identical for part in parts),
         frozen=tuple(name for name in parts[0].frozen if all(name in part.frozen for part in parts)),
         touched_tokens=np.any([part.touched_tokens for part in parts], axis=0),
-        trained_length=max(part.trained_length or 0 for part in parts) or None,
-        drift=float(np.mean([part.drift for part in parts])),
+        trained_positions=max(part.trained_positions or 0 for part in parts) or None,
     )
 
 
 @torch.no_grad()
 def _of_part(network: Any, base: Any, base_rows: int) -> Lineage:
-    origin, weights = dict(base.named_parameters()), dict(network.named_parameters())
+    origin, weights = dict(base.named_parameters(remove_duplicate=False)), dict(network.named_parameters())
     frozen, cosines, body = [], [], _body(network)
     for name, weight in weights.items():
         before = origin[name]
@@ -61,13 +59,12 @@ def _of_part(network: Any, base: Any, base_rows: int) -> Lineage:
         identical=len(frozen) == len(weights),
         frozen=tuple(frozen),
         touched_tokens=touched_rows(token_table(network)[:base_rows], token_table(base)[:base_rows]),
-        trained_length=length,
-        drift=_drift(network, base),
+        trained_positions=length,
     )
 
 
 def _body(network: Any) -> set[str]:
-    """The parameters that come from the base: not the head, nor the pooler, which a base may lack."""
+    """The parameters that come from the base: not the head, nor the audit seter, which a base may lack."""
     inner = {id(weight) for weight in network.base_model.parameters()}
     return {name for name, weight in network.named_parameters() if id(weight) in inner and ".pooler." not in name}
 
@@ -91,8 +88,12 @@ def touched_rows(table: torch.Tensor, base: torch.Tensor) -> Bools:
     return torch.cat(touched).numpy()
 
 
-def _drift(network: Any, base: Any) -> float:
-    origin, layers = dict(base.named_parameters()), _body(network) - embedding_block(network)
-    matrices = [(name, weight) for name, weight in network.named_parameters() if name in layers and weight.dim() == 2]
-    squares = sum(float((weight.cpu() - origin[name]).square().sum()) for name, weight in matrices)
-    return float(np.sqrt(squares / max(1, sum(weight.numel() for _, weight in matrices))))
+@torch.no_grad()
+def drift(network: Any, base: Any) -> float:
+    """How far training moved the layers' matrices: the root mean square of the change."""
+    origin, squares, count = dict(base.named_parameters(remove_duplicate=False)), 0.0, 0
+    for part in parts_of(network):
+        layers = _body(part) - embedding_block(part)
+        for name, weight in ((name, w) for name, w in part.named_parameters() if name in layers and w.dim() == 2):
+            squares, count = squares + float((weight.cpu() - origin[name].cpu()).square().sum()), count + weight.numel()
+    return float(np.sqrt(squares / max(1, count)))

@@ -9,9 +9,9 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
-from ppaudit.errors import InputError
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.weights import position_table
+from ppaudit.runtime.errors import InputError
 
 LOCAL_AND_SAFE = {"local_files_only": True, "trust_remote_code": False}
 _USUAL_WINDOW = 512
@@ -82,12 +82,11 @@ def unfilled(account: dict[str, Any]) -> list[str]:
     return sorted({*account["missing_keys"], *(entry[0] for entry in account["mismatched_keys"])})
 
 
-def load_network(folder: ModelFolder, auto_class: str, config: Any) -> tuple[Any, list[str]]:
-    """The network, and the names of stored tensors that it has no place for."""
+def load_network(folder: ModelFolder, auto_class: str, config: Any) -> Any:
     network, account = read_network(folder, auto_class, config)
     refuse_unfilled(folder.name, unfilled(account), list(account["unexpected_keys"]))
     refuse_non_finite(folder.name, network)
-    return network, sorted(account["unexpected_keys"])
+    return network
 
 
 def refuse_unfilled(name: str, missing: list[str], unexpected: list[str]) -> None:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from ppaudit.errors import InputError
 from ppaudit.records.table import (
     HEADER_SEARCH_ROWS,
     MAX_RECORD_CHARACTERS,
@@ -15,6 +14,7 @@ from ppaudit.records.table import (
     find_header,
     from_grid,
 )
+from ppaudit.runtime.errors import InputError
 
 _SEPARATORS = ",;\t|"
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ppaudit.errors import InputError
-from ppaudit.files import shown
 from ppaudit.records.delimited import read_delimited
-from ppaudit.records.encoding import decode
 from ppaudit.records.plain_text import read_conll, read_lines, read_whole
 from ppaudit.records.table import MAX_FILE_BYTES, Table, column_key, from_grid, from_objects
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path
+from ppaudit.runtime.text import decode
 
 Reader = Callable[[Path, Collection[str]], Table]
 SITE_FILE = "site file"  # the column that a folder of files gains
@@ -28,9 +28,9 @@ def read_table(path: Path, expected: Collection[str], plain_text: Reader | None 
         if not table.rows:
             raise InputError("has no records. Export it again.")
     except InputError as error:
-        raise InputError(f"{shown(path)}: {error}") from None
+        raise InputError(f"{display_path(path)}: {error}") from None
     except OSError as error:
-        raise InputError(f"{shown(path)}: can't be read ({error.strerror}). Check its permissions.") from None
+        raise InputError(f"{display_path(path)}: can't be read ({error.strerror}). Check its permissions.") from None
     return table
 
 
@@ -52,15 +52,17 @@ def _folder_of_files(folder: Path, expected: Collection[str], plain_text: Reader
     """Each file is one site's records; for a language model, each .txt file is one record."""
     files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
     if not files:
-        raise InputError(f"{shown(folder)}: is a folder with no files. Name a file, or a folder with one a site.")
+        raise InputError(
+            f"{display_path(folder)}: is a folder with no files. Name a file, or a folder with one a site."
+        )
     whole = plain_text is read_lines and all(path.suffix.lower() == ".txt" for path in files)
     objects, class_names = [], dict[str, list[str]]()
     for number, path in enumerate(files, 1):
         try:
             table = read_table(path, expected, read_whole if whole else plain_text)
-        except InputError as error:  # a file that is one record may be named after its subject
-            cause = str(error).removeprefix(shown(path))
-            raise InputError(f"{shown(folder)}, file {number if whole else path.name}{cause}") from None
+        except InputError as error:  # a file may be named after its subject
+            cause = str(error).removeprefix(display_path(path))
+            raise InputError(f"{display_path(folder)}, file {number} in alphabetical order{cause}") from None
         site = {} if whole else {SITE_FILE: path.stem}
         objects += [dict(zip(table.columns, row, strict=True)) | site for row in table.rows]
         class_names |= table.class_names

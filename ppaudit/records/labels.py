@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ppaudit.errors import InputError
-from ppaudit.files import shown
-from ppaudit.records.encoding import decode
 from ppaudit.records.formats import parse_json_values, read_table
 from ppaudit.records.reading import NamedId, as_text
 from ppaudit.records.table import column_key, folded
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path
+from ppaudit.runtime.text import decode
 
 MAX_CLASSES = 10_000
 
@@ -82,14 +82,16 @@ def classes_in(labels: Iterable[Any]) -> Classes:
 def read_classes(path: Path) -> Classes:
     """A --labels file: JSON (a list, or a mapping either way), one name a line, or a table of names and ids."""
     if not path.is_file():
-        raise InputError(f"--labels {shown(path)}: no such file. Check the path.")
+        raise InputError(f"--labels {display_path(path)}: no such file. Check the path.")
     try:
         pairs = [(as_text(name).strip(), _as_id(as_text(index).strip())) for name, index in _label_pairs(path)]
     except InputError as error:
-        raise InputError(f"--labels {shown(path)}: {error}") from None
+        raise InputError(f"--labels {display_path(path)}: {error}") from None
     by_id = {index: name for name, index in pairs}
     if not pairs or set(by_id) != set(range(len(pairs))) or len(set(by_id.values())) != len(pairs):
-        raise InputError(f'--labels {shown(path)}: needs each name once, with ids from 0, as in {{"no": 0, "yes": 1}}.')
+        raise InputError(
+            f'--labels {display_path(path)}: needs each name once, with ids from 0, as in {{"no": 0, "yes": 1}}.'
+        )
     return Classes(tuple(by_id[index] for index in range(len(pairs))))
 
 

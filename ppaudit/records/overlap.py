@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppaudit.arrays import Bools
 from ppaudit.records.record import Record
 from ppaudit.records.table import folded
+from ppaudit.runtime.arrays import Bools
 
 NEAR_SIMILARITY = 0.8  # Jaccard similarity of the sets of adjacent word pairs
 # MinHash: 16 bands of 4 miss a pair at that similarity 2 times in 10,000.

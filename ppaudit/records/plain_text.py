@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from ppaudit.errors import InputError
-from ppaudit.records.encoding import decode
 from ppaudit.records.table import Table, column_key
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.text import decode
 
 
 def read_lines(path: Path, expected: Collection[str]) -> Table:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ppaudit.errors import InputError
-from ppaudit.files import shown
-from ppaudit.progress import log
 from ppaudit.records.overlap import find_overlap
 from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Columns, Layout, read_records, rows_named
 from ppaudit.records.record import Record
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path
+from ppaudit.runtime.progress import log
 
 _CHANCE_LIKENESS = 0.05  # short texts on one topic resemble each other about this often at most
 
@@ -30,7 +30,7 @@ def read_public(
     if copied or alike.mean() > _CHANCE_LIKENESS:
         rows = copied or [record.row for record, found in zip(records, alike, strict=True) if found]
         raise InputError(
-            f"--proxy {shown(path)}: overlaps the private records ({rows_named(rows)}). Use only public texts."
+            f"--proxy {display_path(path)}: overlaps the private records ({rows_named(rows)}). Use only public texts."
         )
     if alike.any():
         log.info("Left out %d proxy texts that closely resemble private records.", alike.sum())

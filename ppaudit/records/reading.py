@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ppaudit.errors import InputError, Problems
-from ppaudit.files import shown
 from ppaudit.records.formats import SITE_FILE, Reader, read_table
 from ppaudit.records.record import Record
 from ppaudit.records.table import MAX_RECORD_CHARACTERS, Table, column_key, folded, is_blank
+from ppaudit.runtime.errors import InputError, Problems
+from ppaudit.runtime.files import display_path
 
 SWAPPED_FROM = "swapped_from_row"  # marks generated negatives, so that they are never taken for real ones
 _TEXTS = (
@@ -75,9 +75,9 @@ def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collec
     given = {role: name for role, name in given.items() if role not in optional or column_key(name) in present}
     try:
         positions = _find_columns(table, layout, given, expected)
-        return RecordFile(shown(path), _records(table, positions, layout), table, positions)
+        return RecordFile(display_path(path), _records(table, positions, layout), table, positions)
     except InputError as error:
-        raise InputError(*(f"{shown(path)}: {problem}" for problem in error.problems)) from None
+        raise InputError(*(f"{display_path(path)}: {problem}" for problem in error.problems)) from None
 
 
 def _find_columns(table: Table, layout: Layout, given: dict[str, str], expected: set[str]) -> dict[str, int]:

@@ -1,7 +1,16 @@
 """One row of a user's file."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Entity(NamedTuple):
+    start: int
+    end: int
+    type: str
+
+
+Entities = list[list[Entity]]  # in each text of one record
 
 
 @dataclass(frozen=True, slots=True, repr=False)  # no repr: a record must not end up in a log

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ppaudit.errors import InputError
+from ppaudit.runtime.errors import InputError
 
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_RECORD_CHARACTERS = 1_000_000

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ppaudit.errors import InputError
-from ppaudit.files import check_writable, shown
 from ppaudit.records.formats import READERS
 from ppaudit.records.table import Table
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import check_writable, display_path
 
 
 def check_new_file(path: Path) -> None:
     check_writable(path.parent, "--out")
     if path.suffix.lower() not in READERS:
-        raise InputError(f"{shown(path)}: unknown format. End its name with one of {', '.join(READERS)}.")
+        raise InputError(f"{display_path(path)}: unknown format. End its name with one of {', '.join(READERS)}.")
     if path.exists():
-        raise InputError(f"{shown(path)}: exists. Name a new file; nothing is overwritten.")
+        raise InputError(f"{display_path(path)}: exists. Name a new file; nothing is overwritten.")
 
 
 def encoded(table: Table, rows: Sequence[Sequence[Any]], ending: str) -> bytes:

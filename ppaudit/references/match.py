@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import wasserstein_distance
 
-from ppaudit.arrays import Bools, Floats
 from ppaudit.references.job import Reference
+from ppaudit.runtime.arrays import Bools, Floats
 
 TOLERANCE = 0.2  # standard deviations of the target's margins
 _RERUN_FACTOR = 3  # about two standard deviations of a new run, in mean deviations of four
@@ -27,7 +27,7 @@ class Match:
 
 def like_for_like(reference: Reference, is_member: Bools) -> tuple[Floats, Floats]:
     """Its margins on the members that it trained on, and on the non-members that it didn't."""
-    margins, inside = reference.signals.margin[: len(is_member)], reference.trained_on
+    margins, inside = reference.observation.outputs.margin, reference.trained_on
     sides = (inside & is_member, ~inside & ~is_member)
     return margins[sides[0] if sides[0].any() else inside], margins[sides[1] if sides[1].any() else ~inside]
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ppaudit.models.batch import Example, all_windows
-from ppaudit.models.blueprint import Blueprint
 from ppaudit.models.devices import torch_threads
-from ppaudit.models.scoring import read_signals
+from ppaudit.tasks.factory import ModelFactory
+from ppaudit.tasks.scoring import read_outputs
 from ppaudit.tasks.task import Task
-from ppaudit.training.loop import Descent
+from ppaudit.training.loop import TrainingLoop
 from ppaudit.training.recipe import Recipe
 
 _SAMPLE_TOKENS = 4096
@@ -26,14 +26,14 @@ def _sample(examples: Sequence[Example], tokens: int) -> list[Example]:
 
 def scoring_seconds(network: Any, task: Task, examples: Sequence[Example], device: str) -> float:
     sample = _sample(examples, _SAMPLE_TOKENS)
-    read_signals(network, task, sample[:2], device)
+    read_outputs(network, task, sample[:2], device)
     started = time.monotonic()
-    read_signals(network, task, sample, device)
+    read_outputs(network, task, sample, device)
     return (time.monotonic() - started) / len(sample)
 
 
 def training_seconds(
-    blueprint: Blueprint, examples: Sequence[Example], recipe: Recipe, device: str, threads: int
+    factory: ModelFactory, examples: Sequence[Example], recipe: Recipe, device: str, threads: int
 ) -> float:
     """For one record in one epoch."""
     size = min(recipe.batch_size, len(_sample(examples, _SAMPLE_TOKENS)))
@@ -44,7 +44,7 @@ def training_seconds(
         if step == _ENOUGH_STEPS or times[-1] - times[0] > _ENOUGH_SECONDS:
             raise TimeoutError
 
-    brief = recipe.but(batch_size=size, epochs=_ENOUGH_STEPS, stop_at=1.0, learning_rate=1e-6)
+    brief = recipe.replace(batch_size=size, epochs=_ENOUGH_STEPS, stop_at=1.0, learning_rate=1e-6)
     with torch_threads(threads), suppress(TimeoutError):
-        Descent(blueprint.build(0), blueprint.task, windows, brief, 0, device).run(after_step)
+        TrainingLoop(factory.build(0), factory.task, windows, brief, 0, device).run(after_step)
     return float(np.median(np.diff(times))) / size * len(windows) / len(examples)

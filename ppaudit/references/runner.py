@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ppaudit.cache import Cache
-from ppaudit.executors import cores, run_all
-from ppaudit.progress import heartbeat, log
-from ppaudit.records.pool import Pool
+from ppaudit.api.provider import Provider
+from ppaudit.api.signal import Observation
+from ppaudit.records.audit_set import AuditSet
 from ppaudit.references.job import Job, Reference, Workload, run_job
-from ppaudit.training.provider import Provider
+from ppaudit.runtime.cache import Cache
+from ppaudit.runtime.executors import cores, run_all
+from ppaudit.runtime.progress import heartbeat, log
 
 
 @dataclass(frozen=True, repr=False)
 class Runner:
     workload: Workload
-    pool: Pool
+    audited: AuditSet
     seed: int
     cache: Cache
     workers: int  # 0 trains in this process
@@ -28,14 +29,14 @@ class Runner:
         return max(1, cores() // max(4, self.workers))
 
     def job(self, provider: Provider, index: int) -> Job:
-        half = self.pool.reference_half(index, self.seed)
-        trained_on = half & self.pool.is_member if self.pool.swapped else half
+        half = self.audited.reference_half(index, self.seed)
+        trained_on = half & self.audited.is_member if self.audited.swapped else half
         teachers = self.cache if (self.share_teachers or provider.needs_teacher) and not self.scheduler else None
         return Job(self.workload, provider, trained_on, (self.seed * 1009 + index + 1) % 2**30, self.threads, teachers)
 
     def cached(self, job: Job) -> Reference | None:
         stored = self.cache.get("reference", job.key)
-        return None if stored is None else Reference.from_arrays(stored)
+        return None if stored is None else Reference(Observation(stored), job.trained_on)
 
     def run(self, jobs: Sequence[Job], what: str) -> list[Reference | None]:
         """None stands for a job that the time budget cut off."""
@@ -50,7 +51,7 @@ class Runner:
             finished = run_all(run_job, todo, workers=self.workers, scheduler=self.scheduler, deadline=self.deadline)
             with heartbeat(status):
                 for number, result in finished:
-                    self.cache.put("reference", todo[number].key, result.arrays())
-                    results[missing[number]] = result
+                    self.cache.put("reference", todo[number].key, result)
+                    results[missing[number]] = Reference(Observation(result), todo[number].trained_on)
                     log.info("  %s", status())
         return results

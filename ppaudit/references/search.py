@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppaudit.arrays import Floats
+from ppaudit.api.provider import Provider
+from ppaudit.references.job import DRIFT
 from ppaudit.references.match import Match, like_for_like, match
 from ppaudit.references.runner import Runner
-from ppaudit.training.provider import Provider
+from ppaudit.runtime.arrays import Floats
 
 ROUNDS, TRIALS_A_ROUND = 3, 2  # fixed, so that the result doesn't depend on the number of workers
 FIRST_EPOCHS = (3.0, 6.0)
@@ -54,7 +55,7 @@ class Search:
 
     def run(self, rounds: int = ROUNDS) -> list[Trial]:
         """The trials, best first."""
-        is_member = self.runner.pool.is_member
+        is_member = self.runner.audited.is_member
         trials: list[Trial] = []
         for _ in range(rounds):
             tried = [trial.provider for trial in trials]
@@ -64,7 +65,9 @@ class Search:
             for provider, result in zip(fresh, results, strict=True):
                 if result:
                     fit = float(like_for_like(result, is_member)[0].mean())
-                    trials.append(Trial(provider, result.drift, fit, match(self.margins, is_member, [result])))
+                    trials.append(
+                        Trial(provider, float(result.observation[DRIFT]), fit, match(self.margins, is_member, [result]))
+                    )
             trials.sort(key=lambda trial: trial.distance + self._drift_error(trial) / 2)
             if not trials or None in results or self._good(trials[0]):
                 break
@@ -78,7 +81,7 @@ class Search:
         return abs(np.log(trial.drift / self.drift)) if self.drift and trial.drift else 0.0
 
     def _good(self, trial: Trial) -> bool:
-        noise = 1 / np.sqrt(self.runner.pool.is_member.sum())
+        noise = 1 / np.sqrt(self.runner.audited.is_member.sum())
         return bool(trial.distance < _CLOSE_ENOUGH + noise and self._drift_error(trial) < 0.15)
 
     def first_guesses(self) -> list[Provider]:
@@ -88,10 +91,10 @@ class Search:
         return [self._with(epochs, self._walk_rate(epochs)) for epochs in FIRST_EPOCHS]
 
     def _walk_rate(self, epochs: float) -> float:
-        return self.drift / np.sqrt(self.start.but(epochs=epochs).steps(self.records)) if self.drift else 1e-3
+        return self.drift / np.sqrt(self.start.replace(epochs=epochs).steps(self.records)) if self.drift else 1e-3
 
     def _next(self, trials: Sequence[Trial]) -> list[Provider]:
-        wanted = float(self.margins[self.runner.pool.is_member].mean())
+        wanted = float(self.margins[self.runner.audited.is_member].mean())
         if "epochs" not in self.unknown:
             rate = _secant([(trial.rate, trial.fit) for trial in trials], wanted)
             return [self._with(self._given_epochs, value) for value in (rate, self._rate(trials, self._given_epochs))]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special, stats
 
-from ppaudit.arrays import Bools, Floats
+from ppaudit.runtime.arrays import Bools, Floats
 from ppaudit.stats.roc import Roc
 
 _ERROR_RATES = np.array([0.001, 0.01, 0.05, 0.2, 0.5])

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppaudit.report import Interval
+from ppaudit.formats.report import Interval
 from ppaudit.stats.interval import TAIL, bounded, difference
 
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from ppaudit.arrays import Bools, Floats, Ints
+from ppaudit.runtime.arrays import Bools, Floats, Ints
 
 FOLDS = 4
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from scipy import special
 
-from ppaudit.arrays import Array, Floats, Ints
-from ppaudit.report import Interval
+from ppaudit.formats.report import Interval
+from ppaudit.runtime.arrays import Array, Floats, Ints
 
 TAIL = 0.025  # each end of a 95% interval
 _RESAMPLES = 300
@@ -70,3 +70,8 @@ def bootstrap(
 
 def from_draws(value: float, draws: Floats) -> Interval:
     return bounded(value, *np.quantile(draws, [TAIL, 1 - TAIL]))
+
+
+def widening(tests: int) -> float:
+    """How much wider than a 95% interval's a bound gets when it is one of so many."""
+    return float(special.ndtri(TAIL / max(tests, 1)) / special.ndtri(TAIL))

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import rankdata
 
-from ppaudit.arrays import Bools, Floats
+from ppaudit.runtime.arrays import Bools, Floats
 
 _STRATA = 20
 

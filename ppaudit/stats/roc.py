@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special
 
-from ppaudit.arrays import Array, Bools, Floats, Ints
-from ppaudit.report import Interval
+from ppaudit.formats.report import Interval
+from ppaudit.runtime.arrays import Array, Bools, Floats, Ints
 from ppaudit.stats.interval import TAIL, bounded, design_effect, variance_of_sum
 
 

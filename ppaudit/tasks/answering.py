@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from scipy import special
 
-from ppaudit.arrays import Array, Floats, Ints
-from ppaudit.errors import InputError
 from ppaudit.models.batch import Batch, Example
 from ppaudit.records.reading import Layout, as_text, rows_named
 from ppaudit.records.record import Record
-from ppaudit.signals import Signals
+from ppaudit.runtime.arrays import Array, Floats, Ints
+from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.classification import margins
+from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
 from ppaudit.tasks.tokenizing import Window
 
@@ -69,6 +69,9 @@ class Answering(Task):
         whole = inside and offsets[context[0]][0] <= start and end <= offsets[context[-1]][1]
         return np.array([*((inside[0], inside[-1]) if whole else (0, 0)), context[0], context[-1]])
 
+    def scores_any_token(self, example: Example) -> bool:
+        return any(window.target[-1] for window in example.windows)
+
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
         inputs, targets = batch.inputs(), batch.targets()
         output = network(**inputs)
@@ -76,19 +79,19 @@ class Answering(Task):
         ends = ends.masked_fill(inputs["attention_mask"][..., None] == 0, -torch.inf)
         return torch.nn.functional.cross_entropy(ends, targets[:, :2], reduction="none").mean(dim=1)
 
-    def read(self, network: Any, batch: Batch) -> Signals:
+    def read(self, network: Any, batch: Batch) -> Outputs:
         inputs = batch.inputs()
         output = network(**inputs, output_hidden_states=True)
         ends = as_floats(torch.stack([output.start_logits, output.end_logits], dim=1))
-        signals = Signals.joined([_of_record(*pair) for pair in zip(ends, batch.examples, strict=True)])
-        return replace(signals, pooled=mean_vector(output.hidden_states[-1], inputs["attention_mask"]))
+        outputs = Outputs.joined([_of_record(*pair) for pair in zip(ends, batch.examples, strict=True)])
+        return replace(outputs, embedding=mean_vector(output.hidden_states[-1], inputs["attention_mask"]))
 
-    def tally_of_windows(self, tally: Floats, starts: Ints) -> Floats:
+    def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
         """The window that is surest of its span answers."""
-        return np.stack([rows[rows[:, 2].argmax()] for rows in np.split(tally, starts[1:])])
+        return np.stack([rows[rows[:, 2].argmax()] for rows in np.split(utility_stats, starts[1:])])
 
-    def utility(self, tally: Floats) -> dict[str, float]:
-        return {"f1": float(tally[:, 1].mean()), "exact_match": float(tally[:, 0].mean())}
+    def utility(self, utility_stats: Floats) -> dict[str, float]:
+        return {"f1": float(utility_stats[:, 1].mean()), "exact_match": float(utility_stats[:, 0].mean())}
 
     def rewritten(self, record: Record, part: int, start: int, end: int, new: str) -> Record | None:
         first, last = record.label
@@ -103,7 +106,7 @@ class Answering(Task):
         return Record(" ".join(words[:2]), " ".join(context), (start, start + len(context[at])))
 
 
-def _of_record(ends: Floats, example: Example) -> Signals:
+def _of_record(ends: Floats, example: Example) -> Outputs:
     ends = ends[:, : len(example.ids)]
     start, end, first, last = example.target
     both = margins(ends, example.target[:2])
@@ -117,10 +120,10 @@ def _of_record(ends: Floats, example: Example) -> Signals:
     true = example.ids[start : end + 1].tolist() if end else []
     shared = (Counter(found) & Counter(true)).total()
     overlap = 2 * shared / (len(found) + len(true)) if found or true else 1.0
-    return Signals(
+    return Outputs(
         margin=log_odds(loss),
         loss=loss,
-        tally=np.array([[found == true, overlap, sureness]]),
+        utility_stats=np.array([[found == true, overlap, sureness]]),
         correct=np.array([overlap]),
         outputs=both[None],
     )

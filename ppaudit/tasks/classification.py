@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from scipy import special
 
-from ppaudit.arrays import Floats, Ints
-from ppaudit.errors import InputError
 from ppaudit.models.batch import Batch, Example
-from ppaudit.models.pooled import pooled_forward
+from ppaudit.models.head import head_forward
 from ppaudit.records.labels import Classes, classes_in
 from ppaudit.records.reading import rows_named
 from ppaudit.records.record import Record
-from ppaudit.signals import Signals
+from ppaudit.runtime.arrays import Floats, Ints
+from ppaudit.runtime.errors import InputError
+from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats
 
 
@@ -40,12 +40,12 @@ def modified_entropy(logits: Floats, labels: Ints) -> Floats:
     return np.asarray(-terms.sum(axis=1))
 
 
-def class_signals(logits: Floats, labels: Ints) -> Signals:
+def class_outputs(logits: Floats, labels: Ints) -> Outputs:
     margin, predicted = margins(logits, labels), logits.argmax(axis=1)
-    return Signals(
+    return Outputs(
         margin=margin,
         loss=-special.log_expit(margin),
-        tally=np.column_stack([labels, predicted]).astype(float),
+        utility_stats=np.column_stack([labels, predicted]).astype(float),
         correct=(predicted == labels).astype(float),
         entropy=modified_entropy(logits, labels),
         outputs=-np.sort(-special.log_softmax(logits, axis=1), axis=1)[:, :3],
@@ -81,19 +81,19 @@ class Classification(Task):
         return head_output
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
-        logits = self.class_logits(pooled_forward(network, batch)[0]).float()
+        logits = self.class_logits(head_forward(network, batch)[0]).float()
         return torch.nn.functional.cross_entropy(logits, batch.targets(), reduction="none")
 
     def logits(self, network: Any, batch: Batch) -> Floats:
-        return as_floats(self.class_logits(pooled_forward(network, batch)[0]))
+        return as_floats(self.class_logits(head_forward(network, batch)[0]))
 
-    def read(self, network: Any, batch: Batch) -> Signals:
-        head_output, pooled = pooled_forward(network, batch)
-        signals = class_signals(as_floats(self.class_logits(head_output)), self.class_ids(batch.examples))
-        return replace(signals, pooled=pooled.float().cpu().numpy().copy())
+    def read(self, network: Any, batch: Batch) -> Outputs:
+        head_output, embedding = head_forward(network, batch)
+        outputs = class_outputs(as_floats(self.class_logits(head_output)), self.class_ids(batch.examples))
+        return replace(outputs, embedding=embedding.float().cpu().numpy().copy())
 
-    def utility(self, tally: Floats) -> dict[str, float]:
-        labels, predicted = tally.astype(int).T
+    def utility(self, utility_stats: Floats) -> dict[str, float]:
+        labels, predicted = utility_stats.astype(int).T
         size = len(self.classes.names)
         hits = np.bincount(labels[labels == predicted], minlength=size)
         mentions = np.bincount(labels, minlength=size) + np.bincount(predicted, minlength=size)

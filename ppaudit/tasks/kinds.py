@@ -5,9 +5,9 @@ from typing import Any
 
 from transformers.models.auto import modeling_auto
 
-from ppaudit.errors import InputError
 from ppaudit.records.reading import NamedId, as_text
 from ppaudit.records.record import Record
+from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.answering import Answering
 from ppaudit.tasks.classification import Binary, Classification
 from ppaudit.tasks.language import CausalLM, MaskedLM, SequenceToSequence

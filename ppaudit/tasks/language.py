@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppaudit.arrays import Array, Floats, Ints
-from ppaudit.errors import InputError
 from ppaudit.models.batch import IGNORED, Batch, Example
+from ppaudit.models.loading import window
 from ppaudit.records.labels import Classes
 from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Layout
 from ppaudit.records.record import Record
-from ppaudit.signals import Signals
+from ppaudit.runtime.arrays import Array, Floats, Ints
+from ppaudit.runtime.errors import InputError
+from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
 from ppaudit.tasks.tokenizing import Window, windows_of
 
@@ -65,7 +66,7 @@ class LanguageModel(Task):
         each = token_losses(network, inputs, targets, plain=batch.plain)[0]
         return each.sum(dim=1) / (targets != IGNORED).sum(dim=1).clamp(min=1)
 
-    def read(self, network: Any, batch: Batch) -> Signals:
+    def read(self, network: Any, batch: Batch) -> Outputs:
         passes, vectors = [], []
         for inputs, targets in self.scoring_passes(network, batch):
             each, right, output = token_losses(network, inputs, targets, plain=batch.plain)
@@ -79,21 +80,23 @@ class LanguageModel(Task):
         # A text with no token to predict says nothing, and mustn't look perfectly fitted.
         unknown = np.where(counts > 0, 0, np.log(network.config.vocab_size))
         loss = losses.sum(axis=1) / np.maximum(counts, 1) + unknown
-        return Signals(
+        return Outputs(
             margin=log_odds(np.maximum(loss, 1e-8)),
             loss=loss,
-            tally=np.column_stack([losses.sum(axis=1), counts]),
+            utility_stats=np.column_stack([losses.sum(axis=1), counts]),
             correct=hits.sum(axis=1) / np.maximum(counts, 1),
             outputs=np.column_stack([losses.max(axis=1), counts]),
-            pooled=np.mean(vectors, axis=0),
+            embedding=np.mean(vectors, axis=0),
             least_likely=-worst_first[np.arange(len(few)), few - 1] / few - unknown,
         )
 
-    def tally_of_windows(self, tally: Floats, starts: Ints) -> Floats:
-        return np.add.reduceat(tally, starts)
+    def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
+        return np.add.reduceat(utility_stats, starts)
 
-    def utility(self, tally: Floats) -> dict[str, float]:
-        return {self.headline_metric: float(np.exp(min(tally[:, 0].sum() / max(tally[:, 1].sum(), 1), 700)))}
+    def utility(self, utility_stats: Floats) -> dict[str, float]:
+        return {
+            self.headline_metric: float(np.exp(min(utility_stats[:, 0].sum() / max(utility_stats[:, 1].sum(), 1), 700)))
+        }
 
     def quality(self, utility: Mapping[str, float]) -> float:
         return -utility[self.headline_metric]
@@ -105,6 +108,7 @@ class CausalLM(LanguageModel):
 
     name = "causal-lm"
     auto_class = "AutoModelForCausalLM"
+    predicts_next = True
     recalls = f"the next {_CONTINUATION} tokens, verbatim, from the record's first half"
     layout = replace(
         LanguageModel.layout, pairs=(("prompt", "completion"), ("prompt", "response"), ("instruction", "response"))
@@ -121,6 +125,12 @@ class CausalLM(LanguageModel):
         if record.pair is not None:
             following[:-1][[end <= len(record.text) for _, end in window.offsets[1:]]] = IGNORED
         return following
+
+    def other_readings(self, records: Sequence[Record], tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
+        whole = [
+            replace(record, text="".join(record.parts), pair=None) for record in records if record.pair is not None
+        ]
+        return {"with their prompts scored too": self.encode(whole, tokenizer, max_length)} if whole else {}
 
     def prediction(self, network: Any, batch: Batch) -> tuple[dict[str, Any], Tensor]:
         inputs = batch.inputs()
@@ -204,6 +214,18 @@ class SequenceToSequence(LanguageModel):
         needs_pair=True,
     )  # fmt: skip
 
+    target_length: int = 512  # targets are cut apart from their sources
+    target_window: int = 512
+
+    def other_readings(self, records: Sequence[Record], tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
+        lengths = {min(max_length, self.target_length // 2), 16, 64, min(3 * self.target_length, self.target_window)}
+        tasks = {
+            length: replace(self, target_length=length) for length in sorted(lengths) if length <= self.target_window
+        }
+        return {
+            f"with targets cut at {n} tokens": task.encode(records, tokenizer, max_length) for n, task in tasks.items()
+        }
+
     def windows(
         self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None
     ) -> Iterator[list[Window]]:
@@ -213,7 +235,10 @@ class SequenceToSequence(LanguageModel):
         self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None = None
     ) -> list[Example]:
         labelled = [
-            replace(record, label=tokenizer(text_target=record.pair, truncation=True, max_length=max_length).input_ids)
+            replace(
+                record,
+                label=tokenizer(text_target=record.pair, truncation=True, max_length=self.target_length).input_ids,
+            )
             for record in records
         ]
         return super().encode(labelled, tokenizer, max_length, stride)
@@ -226,3 +251,10 @@ class SequenceToSequence(LanguageModel):
 
     def canary(self, words: Sequence[str], generator: np.random.Generator) -> Record:
         return Record(" ".join(words[: len(words) // 2]), " ".join(words[len(words) // 2 :]))
+
+
+def with_target_length(task: Task, network: Any, tokenizer: Any, tokens: int | None) -> Task:
+    if not isinstance(task, SequenceToSequence):
+        return task
+    most = window(network, tokenizer)
+    return replace(task, target_length=min(tokens or most, most), target_window=most)

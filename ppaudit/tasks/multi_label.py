@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from scipy import special
 
-from ppaudit.arrays import Floats
-from ppaudit.errors import InputError
 from ppaudit.models.batch import Batch
-from ppaudit.models.pooled import pooled_forward
+from ppaudit.models.head import head_forward
 from ppaudit.records.labels import Classes, classes_in
 from ppaudit.records.reading import Layout, as_text, rows_named
 from ppaudit.records.record import Record
-from ppaudit.signals import Signals
+from ppaudit.runtime.arrays import Floats
+from ppaudit.runtime.errors import InputError
+from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats, log_odds
 
 
@@ -76,26 +76,26 @@ class MultiLabel(Task):
         return [replace(record, label=row) for record, row in zip(records, table, strict=True)]
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
-        logits = pooled_forward(network, batch)[0].float()
+        logits = head_forward(network, batch)[0].float()
         return torch.nn.functional.binary_cross_entropy_with_logits(logits, batch.targets(), reduction="none").mean(1)
 
-    def read(self, network: Any, batch: Batch) -> Signals:
-        logits, pooled = pooled_forward(network, batch)
+    def read(self, network: Any, batch: Batch) -> Outputs:
+        logits, embedding = head_forward(network, batch)
         truth, predicted = as_floats(batch.targets()) > 0, as_floats(logits) > 0
         margins = np.where(truth, 1, -1) * as_floats(logits)
         loss = -special.log_expit(margins).sum(axis=1)
-        return Signals(
+        return Outputs(
             margin=log_odds(loss),
             loss=loss,
-            tally=(2 * truth + predicted).astype(np.float16),  # 3 is a hit, 2 a miss and 1 a false alarm
+            utility_stats=(2 * truth + predicted).astype(np.float16),  # 3 is a hit, 2 a miss and 1 a false alarm
             correct=(truth == predicted).mean(axis=1),
             outputs=np.column_stack([margins.min(axis=1), truth.sum(axis=1)]),
-            pooled=pooled.float().cpu().numpy().copy(),
+            embedding=embedding.float().cpu().numpy().copy(),
         )
 
-    def utility(self, tally: Floats) -> dict[str, float]:
-        hits = (tally == 3).sum(axis=0)
-        mentions = hits + (tally > 0).sum(axis=0)
+    def utility(self, utility_stats: Floats) -> dict[str, float]:
+        hits = (utility_stats == 3).sum(axis=0)
+        mentions = hits + (utility_stats > 0).sum(axis=0)
         by_label = 2 * hits[mentions > 0] / mentions[mentions > 0]
         micro = 2 * hits.sum() / max(mentions.sum(), 1)
         return {"micro_f1": float(micro), "macro_f1": float(by_label.sum() / max(len(by_label), 1))}

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ppaudit.arrays import Floats
-from ppaudit.errors import InputError
 from ppaudit.models.batch import Batch
-from ppaudit.models.pooled import pooled_forward
+from ppaudit.models.head import head_forward
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Layout, as_text, rows_named
 from ppaudit.records.record import Record
-from ppaudit.signals import Signals
+from ppaudit.runtime.arrays import Floats
+from ppaudit.runtime.errors import InputError
+from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats
 
 
@@ -53,23 +53,23 @@ class Regression(Task):
         return converted
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
-        return (pooled_forward(network, batch)[0].float() - batch.targets()).square().mean(dim=1)
+        return (head_forward(network, batch)[0].float() - batch.targets()).square().mean(dim=1)
 
-    def read(self, network: Any, batch: Batch) -> Signals:
-        predicted, pooled = pooled_forward(network, batch)
+    def read(self, network: Any, batch: Batch) -> Outputs:
+        predicted, embedding = head_forward(network, batch)
         truth = as_floats(batch.targets())
         errors = as_floats(predicted) - truth
         squared = (errors**2).mean(axis=1)
-        return Signals(
+        return Outputs(
             margin=-(squared**0.25),  # the square root of a normal error's size is itself nearly normal
             loss=squared,
-            tally=np.column_stack([squared, truth]),
+            utility_stats=np.column_stack([squared, truth]),
             outputs=np.column_stack([errors.mean(axis=1), truth.mean(axis=1)]),
-            pooled=pooled.float().cpu().numpy().copy(),
+            embedding=embedding.float().cpu().numpy().copy(),
         )
 
-    def utility(self, tally: Floats) -> dict[str, float]:
-        return {"r2": float(1 - tally[:, 0].mean() / max(tally[:, 1:].var(axis=0).mean(), 1e-12))}
+    def utility(self, utility_stats: Floats) -> dict[str, float]:
+        return {"r2": float(1 - utility_stats[:, 0].mean() / max(utility_stats[:, 1:].var(axis=0).mean(), 1e-12))}
 
     def baseline(self, members: Floats, evaluated: Floats) -> dict[str, float]:
         squared = ((evaluated[:, 1:] - members[:, 1:].mean(axis=0)) ** 2).mean(axis=1)

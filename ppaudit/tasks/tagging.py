@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from scipy import special
 
-from ppaudit.arrays import Array, Floats, Ints
-from ppaudit.errors import InputError
 from ppaudit.models.batch import IGNORED, Batch
 from ppaudit.records.labels import Classes, classes_in
 from ppaudit.records.plain_text import read_conll
 from ppaudit.records.reading import Layout, rows_named
 from ppaudit.records.record import Record
-from ppaudit.signals import Signals
+from ppaudit.runtime.arrays import Array, Floats, Ints
+from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.classification import margins
 from ppaudit.tasks.multi_label import listed
+from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
 from ppaudit.tasks.tokenizing import Window, windows_of
 
@@ -81,16 +81,16 @@ class Tagging(Task):
         each = torch.nn.functional.cross_entropy(logits.mT, targets, reduction="none")
         return each.sum(dim=1) / (targets != IGNORED).sum(dim=1).clamp(min=1)
 
-    def read(self, network: Any, batch: Batch) -> Signals:
+    def read(self, network: Any, batch: Batch) -> Outputs:
         inputs = batch.inputs()
         output = network(**inputs, output_hidden_states=True)
         pairs = zip(as_floats(output.logits), batch.token_targets().cpu().numpy(), strict=True)
-        signals = Signals.joined(
+        outputs = Outputs.joined(
             [self._of_record(logits[tags != IGNORED], tags[tags != IGNORED]) for logits, tags in pairs]
         )
-        return replace(signals, pooled=mean_vector(output.hidden_states[-1], inputs["attention_mask"]))
+        return replace(outputs, embedding=mean_vector(output.hidden_states[-1], inputs["attention_mask"]))
 
-    def _of_record(self, logits: Floats, tags: Ints) -> Signals:
+    def _of_record(self, logits: Floats, tags: Ints) -> Outputs:
         names = np.array(self.classes.names)
         if self.classes.unnamed:
             names[0] = "O"
@@ -99,20 +99,20 @@ class Tagging(Task):
         margin, predicted = margins(logits, tags), logits.argmax(axis=1)
         losses, entity = -special.log_expit(margin), names[tags] != "O"
         found, true = entity_spans(names[predicted].tolist()), entity_spans(names[tags].tolist())
-        return Signals(
+        return Outputs(
             margin=log_odds(losses.mean(keepdims=True)),
             loss=losses.mean(keepdims=True),
-            tally=np.array([[len(found & true), len(found), len(true)]], dtype=float),
+            utility_stats=np.array([[len(found & true), len(found), len(true)]], dtype=float),
             correct=(predicted == tags).mean(keepdims=True),
             outputs=np.array([[margin.min(), margin.mean(), entity.mean()]]),
             entity_margin=(margin[entity] if entity.any() else margin).mean(keepdims=True),
         )
 
-    def tally_of_windows(self, tally: Floats, starts: Ints) -> Floats:
-        return np.add.reduceat(tally, starts)
+    def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
+        return np.add.reduceat(utility_stats, starts)
 
-    def utility(self, tally: Floats) -> dict[str, float]:
-        hits, found, true = tally.sum(axis=0)
+    def utility(self, utility_stats: Floats) -> dict[str, float]:
+        hits, found, true = utility_stats.sum(axis=0)
         return {"entity_f1": float(2 * hits / max(found + true, 1))}
 
     def baseline(self, members: Floats, evaluated: Floats) -> dict[str, float]:

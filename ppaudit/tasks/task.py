@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from ppaudit.arrays import Array, Floats, Ints
-from ppaudit.errors import InputError
-from ppaudit.models.batch import Batch, Example
+from ppaudit.models.batch import IGNORED, Batch, Example
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Layout
 from ppaudit.records.record import Record
-from ppaudit.signals import Signals
+from ppaudit.runtime.arrays import Array, Floats, Ints
+from ppaudit.runtime.errors import InputError
+from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.tokenizing import Window, windows_of
 
 
@@ -27,6 +27,7 @@ class Task(ABC):
     base_is_reference: ClassVar[bool] = False  # the untouched base can do this task
     recalls: ClassVar[str] = ""  # what `recall_probe` asks for
     batch_tokens: ClassVar[int] = 2048
+    predicts_next: ClassVar[bool] = False  # so an input's last token gets no gradient
 
     classes: Classes
     pad_id: int
@@ -66,8 +67,8 @@ class Task(ABC):
         examples = []
         for record, windows in zip(records, self.windows(records, tokenizer, max_length, stride), strict=True):
             first, *rest = (
-                Example(window.ids, window.types, self.target(record, window), window.full_length, record.site)
-                for window in windows
+                Example(w.ids, w.types, self.target(record, w), w.full_length, record.site, (), self.predicts_next)
+                for w in windows
             )
             examples.append(replace(first, rest=tuple(rest)) if rest else first)
         return examples
@@ -77,6 +78,13 @@ class Task(ABC):
     ) -> Iterator[list[Window]]:
         return windows_of([record.parts for record in records], tokenizer, max_length, stride)
 
+    def other_readings(self, records: Sequence[Record], tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
+        """Other parts of the records that training may have scored, apart from the length."""
+        return {}
+
+    def scores_any_token(self, example: Example) -> bool:
+        return any(not window.target.ndim or (window.target != IGNORED).any() for window in example.windows)
+
     def target(self, record: Record, window: Window) -> Array:
         return np.asarray(0 if record.label is None else record.label)
 
@@ -85,14 +93,14 @@ class Task(ABC):
         """One training loss a record, which doesn't depend on the rest of the batch."""
 
     @abstractmethod
-    def read(self, network: Any, batch: Batch) -> Signals: ...
+    def read(self, network: Any, batch: Batch) -> Outputs: ...
 
-    def tally_of_windows(self, tally: Floats, starts: Ints) -> Floats:
-        """Each record's tally from those of its windows, which begin at `starts`."""
-        return tally[starts]
+    def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
+        """Each record's utility_stats from those of its windows, which begin at `starts`."""
+        return utility_stats[starts]
 
     @abstractmethod
-    def utility(self, tally: Floats) -> dict[str, float]: ...
+    def utility(self, utility_stats: Floats) -> dict[str, float]: ...
 
     def quality(self, utility: Mapping[str, float]) -> float:
         """The headline figure, turned so that higher is better."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ppaudit.arrays import Ints
-from ppaudit.errors import InputError
+from ppaudit.runtime.arrays import Ints
+from ppaudit.runtime.errors import InputError
 
 _CHUNK = 500  # bounds the tokenizer's memory
 

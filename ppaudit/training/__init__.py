@@ -1,1 +1,1 @@
-"""The one training loop, and what a provider is."""
+"""The one training loop, its recipe, and what is fed to it."""

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from ppaudit.errors import InputError
-from ppaudit.files import shown
-from ppaudit.models.folder import read_json
+from ppaudit.formats.settings import Settings
 from ppaudit.records.record import Record
-from ppaudit.settings import Settings
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path
+from ppaudit.runtime.text import read_json
 from ppaudit.tasks.task import Task
 
 _WORDS = 8
@@ -52,5 +52,5 @@ def invent_canaries(count: int, task: Task, tokenizer: Any) -> list[Canary]:
 
 def read_canaries(path: Path) -> CanaryList:
     if not path.is_file():
-        raise InputError(f"--canaries {shown(path)}: no such file. Name the list that `train --canaries` wrote.")
-    return CanaryList.parse(read_json(path, shown(path)), shown(path))
+        raise InputError(f"--canaries {display_path(path)}: no such file. Name the list that `train --canaries` wrote.")
+    return CanaryList.parse(read_json(path, display_path(path)), display_path(path))

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from ppaudit.errors import InputError
 from ppaudit.models.batch import Example, by_length
 from ppaudit.models.devices import is_out_of_memory, mixed_precision
+from ppaudit.models.fast.sparse_rows import only_rows_in_use
 from ppaudit.models.weights import embedding_block
+from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.task import Task
 from ppaudit.training.recipe import Recipe
-from ppaudit.training.sparse_rows import only_rows_in_use
 
 AfterStep = Callable[[int, int], None]  # steps done, steps in all
 
 
 @dataclass
-class Descent:
+class TrainingLoop:
     """Mini-batch AdamW. A subclass may change how batches are drawn and how one becomes a step."""
 
     network: Any

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ppaudit.settings import Settings
+from ppaudit.formats.settings import Settings
 
 Epochs = Annotated[float, Field(gt=0, le=10_000, description="Passes over the training records.")]
 LearningRate = Annotated[float, Field(gt=0, le=10, description="AdamW's peak learning rate.")]

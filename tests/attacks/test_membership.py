@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 from world import CLASSES
 
+from ppaudit.api.attack import Evidence, Observation, Tokens
 from ppaudit.attacks import lira, membership_attacks, rmia
-from ppaudit.evidence import Evidence, Observation, Tokens
 from ppaudit.stats.folds import out_of_fold_scores
-from ppaudit.tasks.classification import class_signals
+from ppaudit.tasks.classification import class_outputs
 
 SIZE = 1200
 IS_MEMBER = np.arange(SIZE) < SIZE // 2
@@ -27,11 +27,13 @@ def simulated(trained_on, references=4):
     )
 
     def signals(margin):
-        return class_signals(np.column_stack([margin, np.zeros(len(margin))]), labels[: len(margin)])
+        return class_outputs(np.column_stack([margin, np.zeros(len(margin))]), labels[: len(margin)])
 
     def observe(inside):
         margin = ease + 1.2 * inside + generator.normal(scale=0.4, size=SIZE)
-        own = replace(signals(margin), pooled=margin[:, None] + generator.normal(size=(SIZE, 8)), least_likely=margin)
+        own = replace(
+            signals(margin), embedding=margin[:, None] + generator.normal(size=(SIZE, 8)), least_likely=margin
+        )
         return Observation(own, occurs[inside].sum(axis=0) > 0, signals(generator.normal(size=300)), ease)
 
     halves = np.stack(

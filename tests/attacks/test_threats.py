@@ -5,9 +5,9 @@ import pytest
 from world import RARE, fine_tune, write_csv
 
 import ppaudit
-from ppaudit.defenses.federated import FedAvg
-from ppaudit.options import TrainOptions
-from ppaudit.release.train import train
+from ppaudit.commands.train import train
+from ppaudit.defenses.federated.fedavg import FedAvg
+from ppaudit.formats.options import TrainOptions
 
 
 def by_name(report):

@@ -7,10 +7,10 @@ import pytest
 from world import LEAKY_RECIPE, RARE, SAFE_RECIPE, finding_ids, fine_tune, write_csv
 
 import ppaudit
-from ppaudit.audit.added_tokens import added_token_findings
 from ppaudit.audit.verdict import decided
+from ppaudit.checks.tokenizer import added_token_findings
+from ppaudit.formats.report import Hardening
 from ppaudit.records.record import Record
-from ppaudit.report import Hardening
 
 
 def test_a_leaky_model_fails(leaky_report):

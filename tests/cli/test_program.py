@@ -17,9 +17,9 @@ from world import flags
 import ppaudit
 from ppaudit.cli.commands import app
 from ppaudit.defenses import providers
-from ppaudit.models.manifest import Manifest
-from ppaudit.options import ScanOptions
-from ppaudit.stored import read_any_report, read_report
+from ppaudit.formats.manifest import Manifest
+from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.stored import read_any_report, read_report
 from ppaudit.training.canaries import read_canaries
 
 COMMANDS = [[], *([name] for name in typer.main.get_command(app).commands), *(["train", name] for name in providers())]
@@ -99,7 +99,7 @@ def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):
     code = """
 import resource
 from ppaudit.cli.main import main
-import ppaudit.release.splitting
+import ppaudit.commands.prepare
 resource.setrlimit(resource.RLIMIT_AS, (2 * 1024**3,) * 2)
 print([main(["split", name, "--out", "out"]) for name in ("wide.csv", "long.jsonl", "deep.json", "huge.csv")])
 """

@@ -8,15 +8,15 @@ from scipy import stats
 from world import write_csv
 
 import ppaudit
-from ppaudit.defenses.federated import FedAvg, Update
-from ppaudit.defenses.fedmed import FedMed
-from ppaudit.defenses.fomaml import FirstOrderMaml
-from ppaudit.defenses.one_shot import OneShot, fit_rule
-from ppaudit.defenses.reptile import Reptile
+from ppaudit.defenses.federated.aggregation import aggregate, flat_weights
+from ppaudit.defenses.federated.episodes import features, store_prototypes
+from ppaudit.defenses.federated.fedavg import FedAvg, Update
+from ppaudit.defenses.federated.fedmed import FedMed
+from ppaudit.defenses.federated.fomaml import FirstOrderMaml
+from ppaudit.defenses.federated.one_shot import OneShot, fit_rule
+from ppaudit.defenses.federated.reptile import Reptile
 from ppaudit.models.ensemble import Ensemble
-from ppaudit.models.scoring import read_logits
-from ppaudit.training.aggregation import aggregate, flat_weights
-from ppaudit.training.episodes import features, store_prototypes
+from ppaudit.tasks.scoring import read_logits
 
 
 def updates(loss=1.0):

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppaudit.errors import InputError
 from ppaudit.records.labels import Classes, read_classes
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.writing import encoded
+from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.answering import Answering
 from ppaudit.tasks.language import CausalLM
 from ppaudit.tasks.tagging import Tagging

@@ -11,10 +11,10 @@ import pytest
 from world import finding_ids, flags
 
 import ppaudit
-from ppaudit.cache import Cache, content_key
-from ppaudit.errors import InputError
-from ppaudit.executors import run_all
-from ppaudit.stored import read_report
+from ppaudit.formats.stored import read_report
+from ppaudit.runtime.cache import Cache, content_key
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.executors import run_all
 
 RECIPE = {"references": 4, "epochs": 12, "learning_rate": 5e-3}
 

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from world import LEAKY_RECIPE, WORDS, finding_ids, notes, write_csv
 
 import ppaudit
-from ppaudit.options import ScanOptions
-from ppaudit.stored import read_report
+from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.stored import read_report
 
 
 def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from ppaudit.report import Finding
+from ppaudit.formats.report import Finding
 from ppaudit.reports import checklist, markup, renderings, terminal
 from ppaudit.reports.page import Page, Section, Table
 

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from ppaudit.audit.judging import corrected_tail, status
-from ppaudit.policy import Limits
+from ppaudit.formats.policy import Limits
+from ppaudit.stats.by_person import by_person
 from ppaudit.stats.epsilon import epsilon_from_canaries, epsilon_from_curves, one_run_p_value
 from ppaudit.stats.folds import assign_folds, out_of_fold_scores
 from ppaudit.stats.interval import mean_interval
-from ppaudit.stats.pooling import pooled_by_person
+from ppaudit.stats.limits import corrected_tail, status
 from ppaudit.stats.roc import Roc
 
 SCORES = st.lists(st.integers(-5, 5), min_size=2, max_size=150)
@@ -96,14 +96,13 @@ def test_pooling_rewards_evidence_and_not_record_count():
     counts = np.repeat([8, 1], 2000)
     people = np.arange(4000).repeat(counts)
     noise = generator.normal(size=4000)[people] + generator.normal(size=len(people)) + 5
-    pooled = pooled_by_person(noise, people)
-    assert roc_auc_score(counts > 1, pooled) == pytest.approx(0.5, abs=0.03)
+    pooled = by_person(noise, people)
+    assert roc_auc_score(counts > 1, embedding) == pytest.approx(0.5, abs=0.03)
     assert pooled[counts > 1].std() == pytest.approx(pooled[counts == 1].std(), rel=0.1)
     trained = np.arange(4000) % 2 == 0
     signal = generator.normal(size=len(people)) + 0.4 * trained[people]
     assert (
-        roc_auc_score(trained[:2000], pooled_by_person(signal, people)[:2000])
-        > roc_auc_score(trained[people], signal) + 0.1
+        roc_auc_score(trained[:2000], by_person(signal, people)[:2000]) > roc_auc_score(trained[people], signal) + 0.1
     )
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from world import finding_ids
 
-from ppaudit.stored import read_any_report
-from ppaudit.study.plan import read_study
+from ppaudit.commands.study import read_study
+from ppaudit.formats.stored import read_any_report
 
 STUDY = """
 members = "members.csv"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from world import DRUGS, SAFE_RECIPE, descend, finding_ids, write_csv
 
 import ppaudit
+from ppaudit.attacks.swap.corpus import Corpus
+from ppaudit.attacks.swap.taggers import Entity, open_tagger, without_punctuation
 from ppaudit.records.record import Record
-from ppaudit.swapping.swap import Corpus
-from ppaudit.swapping.taggers import Entity, open_tagger, without_punctuation
 
 ENTITY = re.compile(r"[ab]\d")
 TEXTS = st.lists(st.sampled_from(["a1", "a2", "a3", "b1", "b2", " ", "\r\n", "é", "\t,"]), min_size=1).map("".join)

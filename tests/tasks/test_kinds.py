@@ -13,14 +13,14 @@ from sklearn import metrics
 from world import CLASSES, DRUGS, RARE, build_base, descend, finding_ids, write_csv
 
 import ppaudit
-from ppaudit.audit.inputs import preflight
-from ppaudit.models.scoring import read_signals
-from ppaudit.options import ScanOptions
+from ppaudit.audit.preflight import preflight
+from ppaudit.formats.options import ScanOptions
 from ppaudit.records.labels import Classes
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.language import MASK_PASSES, masking_turns
 from ppaudit.tasks.multi_label import MultiLabel
 from ppaudit.tasks.regression import Regression
+from ppaudit.tasks.scoring import read_outputs
 from ppaudit.tasks.tagging import entity_spans
 
 TAGS = ["O", "B-X", "I-X"]
@@ -174,7 +174,7 @@ def test_a_fine_tuned_model_is_flagged_and_a_control_is_not(world, tmp_path, kin
             factor * network(**batch_of(tokenizer, [row])).loss.item() if factor else pseudo_loss(network, example)
             for row, example in zip(rows["non_members"], examples, strict=False)
         ]
-    assert read_signals(inputs.model.network, inputs.model.task, examples).loss == pytest.approx(
+    assert read_outputs(inputs.model.network, inputs.model.task, examples).loss == pytest.approx(
         slow, rel=1e-3, abs=1e-4
     )
 
@@ -206,7 +206,7 @@ def test_only_the_completion_is_scored(world, tmp_path):
     (example,) = inputs.model.task.encode(inputs.members, inputs.model.tokenizer, 64)
     ids = torch.tensor(example.ids)[None].long()
     expected = inputs.model.network(ids, labels=ids.masked_fill(torch.arange(5) < 2, -100)).loss.item()
-    assert read_signals(inputs.model.network, inputs.model.task, [example]).loss[0] == pytest.approx(expected, rel=1e-5)
+    assert read_outputs(inputs.model.network, inputs.model.task, [example]).loss[0] == pytest.approx(expected, rel=1e-5)
 
 
 def test_an_adapter_gets_adapters_as_references(world, cli):
@@ -258,8 +258,8 @@ def test_windows_cover_a_long_record(world):
     alone = model.task.encode(
         [inputs.members[0].rewritten(0, 0, 999, " ".join(text[1:-1])) for text in texts], model.tokenizer, 12
     )
-    expected = np.average(read_signals(model.network, model.task, alone).margin, weights=list(map(len, texts)))
-    assert read_signals(model.network, model.task, [example]).margin[0] == pytest.approx(expected, abs=1e-5)
+    expected = np.average(read_outputs(model.network, model.task, alone).margin, weights=list(map(len, texts)))
+    assert read_outputs(model.network, model.task, [example]).margin[0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_utility_equals_scikit_learns():

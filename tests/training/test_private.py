@@ -9,10 +9,10 @@ from dp_accounting import dp_event, pld
 from world import FOUR, finding_ids
 
 import ppaudit
+from ppaudit.defenses.dp.sgd import PrivateLoop, plan_account, without_record_gradients
+from ppaudit.formats.guarantee import Account
 from ppaudit.training import private
-from ppaudit.training.guarantee import Account
 from ppaudit.training.loop import frozen
-from ppaudit.training.private import PrivateDescent, plan_account, without_record_gradients
 from ppaudit.training.recipe import Recipe
 
 
@@ -20,7 +20,7 @@ def one_step(training, network, batch, noise, clip, **settings):
     """The gradient that one step hands to Adam, times the expected batch size."""
     recipe = Recipe(dropout=False, frozen=without_record_gradients(network))
     account = Account(noise_multiplier=noise, sampling_rate=0.5, steps=1)
-    descent = PrivateDescent(
+    descent = PrivateLoop(
         network, training.task, training.examples, recipe, 0, account=account, clip=clip, tokens_at_once=50, **settings
     )
     with frozen(network, recipe), descent.optimizing() as optimizer:
@@ -60,9 +60,7 @@ def test_sampling_is_poisson_at_the_accounted_rate(world):
     training, account = world.training(), Account(noise_multiplier=1, sampling_rate=0.07, steps=2000)
     sizes = [
         len(rows)
-        for rows in PrivateDescent(
-            None, training.task, training.examples, Recipe(), 0, account=account, clip=1
-        ).batches()
+        for rows in PrivateLoop(None, training.task, training.examples, Recipe(), 0, account=account, clip=1).batches()
     ]
     assert (
         len(sizes) == 2000
@@ -84,11 +82,11 @@ def test_epsilon_equals_googles_accountant(epsilon, batch_size):
 @pytest.mark.parametrize("honest", [True, False])
 def test_canaries_catch_a_run_without_noise(world, cli, monkeypatch, honest):
     if not honest:
-        real = private.PrivateDescent
+        real = private.PrivateLoop
         monkeypatch.setattr(
             private,
-            "PrivateDescent",
-            lambda *given, account, **more: real(*given, account=account.but(noise_multiplier=0), **more),
+            "PrivateLoop",
+            lambda *given, account, **more: real(*given, account=account.replace(noise_multiplier=0), **more),
         )
     settings = {"epsilon": 1, "canaries": 400, "epochs": 8, "batch_size": 100, "learning_rate": 0.01}
     assert (

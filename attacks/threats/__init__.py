@@ -1,0 +1,1 @@
+"""Attacks beyond membership, one file each."""

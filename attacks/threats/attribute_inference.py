@@ -1,0 +1,118 @@
+"""Attribute inference (Yeom et al. 2018). The attacker knows a record but for one value.
+
+Much can be inferred about anyone, so the privacy figure is what the attacker gains on members over non-members.
+"""
+
+import warnings
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from ppaudit.api.subject import Subject
+from ppaudit.api.threat import (
+    NotApplicable,
+    ThreatAttack,
+    rates,
+    some_rows,
+)
+from ppaudit.attacks.swap.corpus import Corpus
+from ppaudit.formats.report import Measurement, Threat
+from ppaudit.records.record import Record
+from ppaudit.runtime.arrays import Array, Floats
+from ppaudit.stats.folds import assign_folds
+from ppaudit.stats.interval import difference
+
+_CANDIDATES = 10
+_MOST_RECORDS = 1000  # a side
+
+
+def _gain(subject: Subject, name: str, what: str, rows: Array, right: Array, without_model: float) -> Threat:
+    members, others = rates(subject, rows, right)
+    details = [
+        Measurement(setting=f"accuracy on {side}", result=rate, baseline=without_model)
+        for side, rate in (("members", members), ("non-members", others))
+    ]
+    metric = f"gain in accuracy on members, for {what}"
+    return Threat(name=name, metric=metric, result=difference(members, others), baseline=0.0, details=details)
+
+
+def _fillings(subject: Subject, corpus: Corpus, row: int, generator: np.random.Generator) -> list[Record]:
+    """The record, then copies with other values in one of its slots."""
+    record = subject.audited.records[row]
+    slots = [(part, entity) for part, found in enumerate(subject.entities[row]) for entity in found[:3]]
+    part, slot = slots[generator.integers(len(slots))]
+    value = record.parts[part][slot.start : slot.end]
+    drawn = (corpus.other_value(value, slot.type, generator) for _ in range(3 * _CANDIDATES))
+    others = list({other.casefold(): other for other in drawn if other}.values())[: _CANDIDATES - 1]
+    filled = (subject.model.task.rewritten(record, part, slot.start, slot.end, other) for other in others)
+    return [record, *filter(None, filled)]
+
+
+def _hidden_slot(subject: Subject) -> Threat:
+    """Try each candidate in the slot, and pick the one that the model fits best."""
+    rows = some_rows(subject, np.array([any(found) for found in subject.entities]), _MOST_RECORDS)
+    generator = np.random.default_rng(subject.options.seed)
+    corpus = Corpus(subject.audited.records, subject.entities)
+    choices = [_fillings(subject, corpus, row, generator) for row in rows]
+    margins = subject.read(
+        subject.model.network, subject.encode([record for filled in choices for record in filled])
+    ).margin
+    sizes = np.array([len(filled) for filled in choices])
+    best = [np.isclose(fits, fits.max(), rtol=0, atol=1e-5) for fits in np.split(margins, sizes.cumsum()[:-1])]
+    right = np.array([tied[0] / tied.sum() for tied in best])
+    return _gain(subject, "attribute-inference", "the value in a hidden slot", rows, right, float((1 / sizes).mean()))
+
+
+def _read_out(vectors: Floats, values: Array, folds: Array) -> Array:
+    vectors, guessed = StandardScaler().fit_transform(vectors), values.copy()
+    for held_out in (folds == fold for fold in np.unique(folds)):
+        known = values[~held_out]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of convergence, and of rare values
+            learner = LogisticRegression(max_iter=200).fit(vectors[~held_out], known) if len(set(known)) > 1 else None
+        guessed[held_out] = learner.predict(vectors[held_out]) if learner else known[0]
+    return np.asarray(guessed == values)
+
+
+def _sensitive_column(subject: Subject) -> Threat:
+    """Learn to read the column from the last layer, out of fold."""
+    rows = some_rows(
+        subject, np.array([bool(record.sensitive) for record in subject.audited.records]), 5 * _MOST_RECORDS
+    )
+    values = np.unique([str(subject.audited.records[row].sensitive).casefold() for row in rows], return_inverse=True)[1]
+    if values.max() >= 200:
+        raise NotApplicable("The sensitive column has over 200 values. Group them into classes.")
+    folds = assign_folds(subject.audited.is_member[rows], subject.audited.clusters[rows], subject.options.seed)
+    commonest = float(np.bincount(values).max() / len(values))
+
+    def read_from(network: object) -> Array:
+        vectors = subject.read(network, [subject.examples[row] for row in rows], embedding=True).embedding
+        return _read_out(np.asarray(vectors), values, folds)
+
+    threat = _gain(
+        subject, "sensitive-column", "the sensitive column", rows, read_from(subject.model.network), commonest
+    )
+    if not subject.model.why_no_base:
+        by_base = rates(subject, rows, read_from(subject.model.base_network))[0]
+        threat.details.append(
+            Measurement(setting="accuracy on members, from the base", result=by_base, baseline=commonest)
+        )
+    return threat
+
+
+def _has_column(subject: Subject) -> bool:
+    return subject.ships_weights and any(record.sensitive for record in subject.audited.records)
+
+
+def run(subject: Subject) -> list[Threat]:
+    if subject.audited.swapped:
+        raise NotApplicable("It needs real non-members.")
+    if not subject.entities and not _has_column(subject):
+        raise NotApplicable("Pass --tagger to find slots, or --sensitive-column where the weights are shared.")
+    return ([_hidden_slot(subject)] if subject.entities else []) + (
+        [_sensitive_column(subject)] if _has_column(subject) else []
+    )
+
+
+ATTACK = ThreatAttack("attribute-inference", run, ("attribute-inference", "sensitive-column"), _has_column)

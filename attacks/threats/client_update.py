@@ -1,0 +1,61 @@
+"""Membership from one client's update (Nasr et al. 2019). The attacker is the server, without secure aggregation.
+
+The largest client trains for one more round from the released weights. The server sees how much each record's margin
+rose, and which embedding rows moved.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+
+from ppaudit.api.attack import Tokens
+from ppaudit.api.federation import Federation
+from ppaudit.api.subject import Subject
+from ppaudit.api.threat import (
+    NotApplicable,
+    ThreatAttack,
+    federation_of,
+    outsiders_of,
+    training_of,
+)
+from ppaudit.attacks.vocabulary import token_scores
+from ppaudit.formats.report import Measurement, Threat
+from ppaudit.models.batch import token_occurrences
+from ppaudit.models.ensemble import Ensemble
+from ppaudit.models.lineage import touched_rows
+from ppaudit.models.weights import token_table
+from ppaudit.runtime.arrays import Floats
+from ppaudit.stats.roc import Roc
+
+_MOST_RECORDS = 2000  # a side
+
+
+def run(subject: Subject) -> list[Threat]:
+    provider, training, task = federation_of(subject), training_of(subject), subject.model.task
+    if subject.audited.swapped:
+        raise NotApplicable("It needs real non-members.")
+    held = max(provider.client_records(training), key=len)
+    outsiders = outsiders_of(subject)
+    asked = [*held[:_MOST_RECORDS], *outsiders[: min(len(held), _MOST_RECORDS)]]
+    is_member = np.arange(len(asked)) < min(len(held), _MOST_RECORDS)
+    start = training.fresh_network() if isinstance(subject.model.network, Ensemble) else subject.model.network
+    local = deepcopy(start)
+    provider.train_client(training, local, held, provider.local_recipe(), subject.options.seed)
+    rise = subject.read(local, asked).margin - subject.read(start, asked).margin
+    if (classes := task.class_ids(asked)) is not None:  # a client's classes all rise, whoever wrote the record
+        rise -= (np.bincount(classes, rise) / np.bincount(classes).clip(min=1))[classes]
+    moved = touched_rows(token_table(local), token_table(start))
+    occurs = token_occurrences(asked, len(moved))
+    scores: dict[str, Floats] = {"rise in margin": rise}
+    if 0 < moved.mean() < 0.98:
+        scores["rows that moved"] = token_scores(Tokens(occurs, np.zeros(len(moved))), moved)
+    details = [
+        Measurement(setting=name, result=Roc(values, is_member, np.arange(len(asked))).auc(), baseline=0.5)
+        for name, values in scores.items()
+    ]
+    best = max((detail.result for detail in details), key=lambda auc: auc.value)
+    metric = "AUC with which the server finds a client's records in its update"
+    return [Threat(name="client-update", metric=metric, result=best, baseline=0.5, details=details)]
+
+
+ATTACK = ThreatAttack("client-update", run, runs_by_default=lambda subject: isinstance(subject.provider, Federation))

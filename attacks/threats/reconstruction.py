@@ -1,0 +1,180 @@
+"""Reconstruction from a client's first update (Zhu et al. 2019; Fowl et al. 2023). The attacker is the server.
+
+Tokens are the embedding rows that moved. Labels are the classes whose output bias rose. For word order, a token's row
+and its position's row get the same gradient, which suggests an order; swaps that bring the order's own gradient closer
+to the update then improve it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+
+from ppaudit.api.federation import Federation
+from ppaudit.api.subject import Subject
+from ppaudit.api.threat import (
+    NotApplicable,
+    ThreatAttack,
+    federation_of,
+    outsiders_of,
+    training_of,
+    unrelated_texts,
+)
+from ppaudit.formats.report import Measurement, Threat
+from ppaudit.models.batch import Example, token_counts
+from ppaudit.models.weights import State, position_table, token_table
+from ppaudit.runtime.arrays import Ints
+from ppaudit.stats.interval import mean_interval
+
+_BATCH, _UPDATES = 8, 12  # records in an update, and updates for each figure
+_GRADIENT_TRIES = 60
+
+
+def f1(found: Iterable[Hashable], true: Iterable[Hashable]) -> float:
+    ours, theirs = Counter(found), Counter(true)
+    return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)
+
+
+@dataclass(frozen=True, repr=False)
+class Server:
+    subject: Subject
+    network: Any  # the global model of round 1
+    known: Sequence[Example]  # texts like the client's
+
+    def update(self, provider: Federation, batch: Sequence[Example], seed: int) -> State:
+        before = {name: weight.detach().clone() for name, weight in self.network.named_parameters()}
+        provider.train_client(
+            training_of(self.subject), self.network, batch, provider.local_recipe().replace(weight_decay=0.0), seed
+        )
+        change = {
+            name: (weight.detach().cpu() - before[name]) for name, weight in self.network.cpu().named_parameters()
+        }
+        self.network.load_state_dict(before, strict=False)
+        return change
+
+    def change_of(self, update: State, table: torch.Tensor) -> torch.Tensor:
+        return next(update[name] for name, weight in self.network.named_parameters() if weight is table)
+
+    def words(self, examples: Sequence[Example]) -> set[int]:
+        return {int(token) for example in examples for token in example.ids} - set(
+            self.subject.model.tokenizer.all_special_ids
+        )
+
+    def likely_tokens(self, size: int) -> set[int]:
+        """The best guess with no update: the commonest tokens, as many as such a batch holds."""
+        counts = token_counts(self.known, len(token_table(self.network)))
+        counts[self.subject.model.tokenizer.all_special_ids] = 0
+        usual = np.mean(
+            [len(self.words(self.known[start : start + size])) for start in range(0, len(self.known), size)][:20]
+        )
+        return set(np.argsort(-counts, kind="stable")[: round(usual)].tolist())
+
+    def tokens(self, update: State, size: int) -> set[int]:
+        norms = self.change_of(update, token_table(self.network)).norm(dim=1).numpy()
+        usual = np.median(norms)
+        # Where every row moves, through noise or a tied head, only those that stand far out count.
+        moved = set(np.flatnonzero(norms > usual + 10 * np.median(np.abs(norms - usual))).tolist())
+        moved -= set(self.subject.model.tokenizer.all_special_ids)
+        return moved if moved and usual == 0 else moved | self.likely_tokens(size)
+
+    def labels(self, update: State) -> set[int]:
+        bias = [change for name, change in update.items() if name.endswith("bias")][-1]
+        return set(np.flatnonzero(bias.numpy() > 0).tolist())
+
+    def order(self, update: State, batch: Sequence[Example], generator: np.random.Generator) -> list[Ints]:
+        """The records' tokens in order, given how long each is and its label."""
+        positions, moved = position_table(self.network), sorted(self.tokens(update, len(batch)))
+        places = [(record, at) for record, example in enumerate(batch) for at in range(1, len(example.ids) - 1)]
+        guess = [example.ids.copy() for example in batch]
+        assert positions is not None
+        by_place = self.change_of(update, positions[0])[[at + positions[1] for _, at in places]]
+        likeness = (by_place.sign() @ self.change_of(update, token_table(self.network))[moved].sign().T).numpy()
+        chosen = likeness.argmax(axis=1)  # places left over repeat a token
+        rows, columns = linear_sum_assignment(likeness, maximize=True)
+        chosen[rows] = columns
+        for (record, at), token in zip(places, chosen, strict=True):
+            guess[record][at] = moved[token]
+        # Records share their position rows, so which record a token is in remains to be found.
+        swaps = [(a, b) for a, b in combinations(places, 2) if a[1] == b[1] or len(batch) == 1]
+        best = self._match(update, batch, guess)
+        for (a, i), (b, j) in (swaps[at] for at in generator.permutation(len(swaps))[:_GRADIENT_TRIES]):
+            guess[a][i], guess[b][j] = guess[b][j], guess[a][i]
+            if (match := self._match(update, batch, guess)) > best:
+                best = match
+            else:
+                guess[a][i], guess[b][j] = guess[b][j], guess[a][i]
+        return guess
+
+    def _match(self, update: State, batch: Sequence[Example], guess: list[Ints]) -> float:
+        """How well the guess's gradient explains the update. Adam's first step is minus the gradient's sign."""
+        task, table = self.subject.model.task, token_table(self.network)
+        weights = {name: w for name, w in self.network.eval().named_parameters() if w.requires_grad and w is not table}
+        examples = [replace(example, ids=ids) for example, ids in zip(batch, guess, strict=True)]
+        slopes = torch.autograd.grad(
+            task.losses(self.network, task.batch(examples)).mean(), [*weights.values()], materialize_grads=True
+        )
+        return -sum(
+            float((slope.sign() * update[name].sign()).sum()) for name, slope in zip(weights, slopes, strict=True)
+        )
+
+
+def _word_pairs(records: Iterable[Ints]) -> list[tuple[int, int]]:
+    return [pair for ids in records for pair in pairwise(ids[1:-1].tolist())]
+
+
+def run(subject: Subject) -> list[Threat]:
+    provider, training, task = federation_of(subject), training_of(subject), subject.model.task
+    outsiders = outsiders_of(subject)
+    server = Server(subject, training.fresh_network(), unrelated_texts(subject) or outsiders)
+    if not token_table(server.network).requires_grad:
+        raise NotApplicable("The clients train an adapter, which has no embedding rows.")
+    generator = np.random.default_rng(subject.options.seed)
+    Trial = Callable[[State, list[Example]], tuple[float, float]]  # the attack's F1, and the baseline's
+
+    def measure(setting: str, trial: Trial, size: int = _BATCH, **changes: Any) -> Measurement:
+        client = provider.replace(**{"epochs": 1, "batch_size": size} | changes)
+        batches = (
+            [training.examples[row] for row in generator.permutation(len(training.examples))[:size]]
+            for _ in range(_UPDATES)
+        )
+        found, guessed = np.array(
+            [trial(server.update(client, batch, seed), batch) for seed, batch in enumerate(batches)]
+        ).T
+        return Measurement(setting=setting, result=mean_interval(found), baseline=float(guessed.mean()))
+
+    def tokens(update: State, batch: list[Example]) -> tuple[float, float]:
+        true = server.words(batch)
+        return f1(server.tokens(update, len(batch)), true), f1(server.likely_tokens(len(batch)), true)
+
+    def labels(update: State, batch: list[Example]) -> tuple[float, float]:
+        true = {int(example.target) for example in batch}
+        commonest = Counter(int(example.target) for example in outsiders).most_common(len(true))
+        return f1(server.labels(update), true), f1(dict(commonest).keys(), true)
+
+    def order(update: State, batch: list[Example]) -> tuple[float, float]:
+        true = _word_pairs(example.ids for example in batch)
+        shuffled = _word_pairs(generator.permutation(example.ids) for example in batch)
+        return f1(_word_pairs(server.order(update, batch, generator)), true), f1(shuffled, true)
+
+    main = measure("", tokens)
+    details = [measure(f"tokens, from {size} record{'s' * (size > 1)}", tokens, size) for size in (1, 32)]
+    details += [
+        measure("tokens, 5 local epochs", tokens, epochs=5),
+        measure("tokens, frozen embeddings", tokens, freeze_embeddings=True),
+    ]
+    if getattr(provider, "epsilon", 0) is None:
+        details.append(measure("tokens, client DP at ε = 8", tokens, epsilon=8.0))
+    if task.name == "classification":
+        details += [measure("labels", labels), measure("labels, 5 local epochs", labels, epochs=5)]
+        if position_table(server.network):
+            details += [measure(f"word order, from {size} record{'s' * (size > 1)}", order, size) for size in (1, 2, 4)]
+    metric = f"F1 of the tokens recovered from one update of {_BATCH} records"
+    return [Threat(name="reconstruction", metric=metric, result=main.result, baseline=main.baseline, details=details)]
+
+
+ATTACK = ThreatAttack("reconstruction", run)

@@ -1,0 +1,1 @@
+"""Clients, rounds and aggregation, and one file a method."""

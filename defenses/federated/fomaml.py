@@ -1,0 +1,85 @@
+"""First-order MAML (Finn et al. 2017), with each client as a task.
+
+A client adapts on a support batch, and sends the gradient of a query batch at the adapted weights. The server
+applies the mean of these gradients to the starting point, with Adam.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from ppaudit.api.federation import Rounds
+from ppaudit.api.provider import Training
+from ppaudit.defenses.federated.fedavg import RoundBased, Server, Update
+from ppaudit.defenses.federated.few_shot import FewShot
+from ppaudit.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ppaudit.models.batch import Example
+
+
+class FirstOrderMaml(RoundBased, FewShot):
+    """Learn a starting point from the gradients that clients have after adapting."""
+
+    name = "fomaml"
+    example = "--clients 8 --rounds 200"
+
+    rounds: Rounds = 200
+    inner_rate: float = Field(0.01, gt=0, description="The rate of a client's one step of plain gradient descent.")
+
+    @property
+    def embeds_every_record(self) -> bool:
+        return False
+
+    def records_seen(self, private: int, public: int) -> float:
+        return self.rounds * self.client_share * self.clients * 4 * self.batch_size
+
+    def train_client(
+        self, training: Training, network: Any, examples: Sequence[Example], recipe: Recipe, seed: int
+    ) -> float:
+        """Leaves the weights at the start minus the query gradient, so that the update is that gradient."""
+        import numpy as np
+        import torch
+
+        weights = [
+            weight for weight in network.to(training.device).train(self.dropout).parameters() if weight.requires_grad
+        ]
+
+        def gradient(rows: Sequence[int]) -> Sequence[Tensor]:
+            loss = training.task.losses(network, training.task.batch([examples[row] for row in rows], training.device))
+            return torch.autograd.grad(loss.mean(), weights, materialize_grads=True)
+
+        torch.manual_seed(seed)
+        drawn = np.random.default_rng(seed).permutation(len(examples))[: 2 * recipe.batch_size].tolist()
+        start = [weight.detach().clone() for weight in weights]
+        for weight, slope in zip(weights, gradient(drawn[::2]), strict=True):
+            weight.data.sub_(slope, alpha=self.inner_rate)
+        for weight, before, slope in zip(weights, start, gradient(drawn[1::2] or drawn), strict=True):
+            torch.sub(before, slope, out=weight.data)
+        network.eval()
+        return float("nan")
+
+    def server(self) -> Server:
+        import torch
+
+        from ppaudit.defenses.federated.aggregation import aggregate
+
+        optimizers: list[Any] = []
+        rates = (self.local_recipe(number / self.rounds).learning_rate for number in range(self.rounds))
+
+        def descend(updates: Iterator[Update]) -> Tensor:
+            slope = -aggregate("mean", ((update.change, 1) for update in updates))
+            if not optimizers:
+                optimizers.append(torch.optim.Adam([torch.zeros_like(slope)], fused=True))
+            (group,) = optimizers[0].param_groups
+            change: Tensor = group["params"][0].zero_()
+            change.grad, group["lr"] = slope, next(rates)
+            optimizers[0].step()
+            return change
+
+        return descend

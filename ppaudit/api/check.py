@@ -1,0 +1,102 @@
+"""A check is one condition of a pass: a pure function of the subject and the results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ppaudit.api.attack import Evidence
+from ppaudit.api.signal import Signal
+from ppaudit.api.subject import Subject
+from ppaudit.formats import report
+from ppaudit.formats.report import Finding
+from ppaudit.runtime.arrays import Bools, Floats
+from ppaudit.stats.excess import Curve
+from ppaudit.stats.roc import Roc
+
+
+@dataclass(frozen=True, repr=False)
+class Adjustment:
+    """What each attack is judged on: its curve as measured, or cleared of what a control explains."""
+
+    curves: Mapping[str, Curve]  # an attack without one isn't judged
+    how: str | None = None  # None where nothing was adjusted
+    kept: Bools | None = None  # the records whose scores can be taken as they are
+    if_unseen: Mapping[str, Roc] = field(default_factory=dict)  # the members against themselves, had they been left out
+    glaring_only: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """All that was measured."""
+
+    evidence: Evidence
+    raw: Mapping[str, Roc]  # by attack
+    adjustment: Adjustment
+    attacks: list[report.AttackResult]
+    controls: list[report.Control] = field(default_factory=list)
+    people: report.People | None = None
+    breakdowns: list[report.Breakdown] = field(default_factory=list)
+    skipped: list[report.Skipped] = field(default_factory=list)
+    references: report.References | None = None
+    why_few_references: str = ""  # why there are none, or fewer than asked for
+    threats: list[report.Threat] = field(default_factory=list)
+    privacy: report.Privacy | None = None
+    utility: dict[str, report.Interval] = field(default_factory=dict)
+    utility_draws: dict[str, Floats] = field(default_factory=dict)  # resampled alike for all models, so they pair up
+    utility_baseline: dict[str, float] = field(default_factory=dict)
+    out_of_time: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Unless one of its findings blocks a pass, `message` says what holds, or why the check doesn't apply."""
+
+    message: str
+    findings: Sequence[Finding] = ()
+    applies: bool = True
+
+
+def ok_unless(findings: Sequence[Finding], message: str) -> Answer:
+    return Answer(message, findings)
+
+
+def ok(message: str) -> Answer:
+    return Answer(message)
+
+
+def found(*findings: Finding) -> Answer:
+    return Answer("", findings)
+
+
+def does_not_apply(because: str, *notes: Finding) -> Answer:
+    return Answer(because, notes, applies=False)
+
+
+@dataclass(frozen=True)
+class Check:
+    """`run` gets the results too, unless the folder alone settles the check.
+
+    CHECK = Check("size", "The sample is large.", lambda subject, results: ok("It is."))
+    """
+
+    name: str
+    summary: str  # the condition, as a sentence
+    run: Callable[[Subject, Any], Answer]
+    needs_records: bool = True
+    uses: tuple[Signal, ...] = ()
+
+
+def failure(name: str, message: str, remedy: str) -> Finding:
+    return Finding(id=name, severity="high", message=message, remedy=remedy, blocks_pass=True)
+
+
+def blocker(name: str, message: str, remedy: str) -> Finding:
+    return Finding(id=name, severity="medium", message=message, remedy=remedy, blocks_pass=True)
+
+
+def warning(name: str, message: str, remedy: str) -> Finding:
+    return Finding(id=name, severity="medium", message=message, remedy=remedy)
+
+
+def note(name: str, message: str, remedy: str) -> Finding:
+    return Finding(id=name, severity="low", message=message, remedy=remedy)

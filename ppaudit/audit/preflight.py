@@ -1,0 +1,160 @@
+"""The preflight: everything is read and checked before any long work, and every problem is told at once."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ppaudit.api.provider import Provider
+from ppaudit.api.subject import Subject
+from ppaudit.attacks import threat_attacks
+from ppaudit.attacks.swap.taggers import Tagger, open_tagger
+from ppaudit.defenses import provider_named
+from ppaudit.formats.manifest import MANIFEST
+from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.report import Report
+from ppaudit.formats.stored import read_report
+from ppaudit.models.devices import choose_device
+from ppaudit.models.folder import ModelFolder, locate
+from ppaudit.records.public import read_public
+from ppaudit.records.reading import Columns, Layout, read_records
+from ppaudit.records.record import Record
+from ppaudit.runtime.errors import InputError, Problems
+from ppaudit.runtime.files import display_path
+from ppaudit.runtime.progress import log
+from ppaudit.tasks.length import find_length
+from ppaudit.tasks.model import Model, describe, open_model
+from ppaudit.tasks.task import Task
+from ppaudit.training.canaries import CanaryList, read_canaries
+
+_MOST_UNKNOWN = 0.2  # of the tokens
+_MOST_ROUNDS = 10
+
+
+def with_targets(task: Task, records: Sequence[Record], path: Path | None) -> list[Record]:
+    try:
+        return task.with_targets(records) if records else []
+    except InputError as error:
+        raise InputError(f"{display_path(path or '')}: {error}") from None
+
+
+def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger | None]:
+    problems, described, model, given = Problems(), None, None, dict[str, Any]()
+    with problems.gathered():
+        given["device"] = choose_device(options.device)
+    with problems.gathered():
+        described = describe(locate(name), options)
+    # A model that doesn't open leaves the kind of records open too, but most faults of a file still show.
+    files = _read_files(options, described.kind().layout if described else Layout(labels=()), problems)
+    if described:
+        with problems.gathered():
+            model = open_model(described, options, files["members"])
+            given["length"] = find_length(model, options.max_length)
+            _ = model.base_network
+        with problems.gathered():
+            if described.manifest.provider:
+                kind, source = provider_named(described.manifest.provider), f"{described.folder.name}/{MANIFEST}"
+                given["provider"] = kind.parse(described.manifest.settings, source)
+    _check_combinations(options, problems)
+    tagger = _tagger(options, problems)
+    if model is None:
+        problems.raise_any()
+    assert model is not None
+    for role, records in files.items():
+        with problems.gathered():
+            given[role] = with_targets(model.task, records, getattr(options, role))
+    with problems.gathered():
+        _check_tokenizer(model, files["members"])
+    with problems.gathered():
+        given["public"] = _public(model, options, given.get("provider"), files["members"])
+    with problems.gathered():
+        given["baseline"] = options.baseline and _baseline(options.baseline)
+    with problems.gathered():
+        given["canaries"] = options.canaries and _canaries(options.canaries, model, given.get("provider"))
+    with problems.gathered():
+        given["rounds"] = _rounds(options.rounds) if options.rounds else []
+    problems.raise_any()
+    return Subject(model, options, **given), tagger
+
+
+def _read_files(options: ScanOptions, layout: Layout, problems: Problems) -> dict[str, list[Record]]:
+    texts = (options.text_column, options.pair_column, options.label_column)
+    audited = Columns(*texts, options.group_column, options.slice_column, options.site_column, options.sensitive_column)
+    files: dict[str, list[Record]] = {"members": [], "non_members": [], "population": []}
+    for role in files:
+        if path := getattr(options, role):
+            with problems.gathered():
+                columns = Columns(*texts) if role == "population" else audited
+                files[role] = read_records(
+                    path, layout, columns, optional=() if role == "members" else ("site",)
+                ).records
+    if len({len(records[0].parts) for records in files.values() if records}) > 1:
+        problems.add("One file has pairs of texts and another single ones. Give them the same columns.")
+    return files
+
+
+def _check_tokenizer(model: Model, members: Sequence[Record]) -> None:
+    """With the wrong tokenizer every text looks alike, and the model looks safe."""
+    tokenizer, texts = model.tokenizer, [record.whole_text[:2000] for record in members[:: len(members) // 300 + 1]]
+    # GPT-2 calls its end-of-text token unknown, but never needs it for that.
+    if texts and tokenizer.unk_token_id is not None:
+        ids = [token for row in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] for token in row]
+        if (share := ids.count(tokenizer.unk_token_id) / max(len(ids), 1)) > _MOST_UNKNOWN:
+            raise InputError(
+                f"{model.folder.name}: its tokenizer doesn't know {share:.0%} of the members' tokens. "
+                "Save the tokenizer that training used, and check --text-column."
+            )
+
+
+def _public(model: Model, options: ScanOptions, provider: Provider | None, members: list[Record]) -> list[Record]:
+    if options.proxy is None or not members:
+        return []
+    labelled = bool(provider and provider.labels_public)
+    columns = Columns(options.text_column, options.pair_column, options.label_column)
+    records = read_public(options.proxy, model.task.layout, columns, members, labelled=labelled)
+    return with_targets(model.task, records, options.proxy) if labelled else records
+
+
+def _check_combinations(options: ScanOptions, problems: Problems) -> None:
+    if options.members is None and (options.non_members or options.population or options.canaries):
+        problems.add("--members is missing. Name the file of records that the model was trained on.")
+    if options.limits.person and not options.group_column:
+        problems.add("limits.person needs --group-column.")
+    if options.limits.subgroup and not options.slice_column:
+        problems.add("limits.subgroup needs --slice-column.")
+    if any(limits and limits.tpr == 1 for limits in (options.limits, options.limits.person, options.limits.subgroup)):
+        log.warning("warning: a limit of tpr = 1 means 100%%, which no attack can exceed. For %s, write 0.01.", "1%")
+    known = threat_attacks()
+    if unknown := [name for name in options.threats if name not in known]:
+        problems.add(f"--threats {unknown[0]}: is unknown. There are: {', '.join(known)}.")
+    results = [name for attack in known.values() for name in attack.results or [attack.name]]
+    if unknown := [name for name in options.limits.threats if name not in results]:
+        problems.add(f"limits.threats: '{unknown[0]}' is unknown. There are: {', '.join(results)}.")
+
+
+def _tagger(options: ScanOptions, problems: Problems) -> Tagger | None:
+    try:
+        return open_tagger(options.tagger) if options.members and (options.tagger or not options.non_members) else None
+    except InputError as error:
+        why = "" if options.non_members else "Without --non-members, negatives are made by swapping entities. "
+        problems.add(f"{why}{error}")
+        return None
+
+
+def _baseline(path: Path) -> Report:
+    if (baseline := read_report(path)).provisional:
+        raise InputError("--baseline: is the report of an unfinished scan. Name a final one.")
+    return baseline
+
+
+def _canaries(path: Path, model: Model, provider: Provider | None) -> CanaryList:
+    # A student or a hardened copy comes from the model that the canaries went into.
+    listed, derived = read_canaries(path), model.manifest.hardened_from or (provider and provider.needs_teacher)
+    if not derived and listed.weights_digest != model.folder.weights_digest():
+        raise InputError(f"--canaries {display_path(path)}: is the list of another model.")
+    return listed
+
+
+def _rounds(folder: Path) -> list[ModelFolder]:
+    if not (kept := sorted(folder.glob("round-*"))):
+        raise InputError(f"--rounds {display_path(folder)}: holds no rounds. Name the folder of --keep-rounds.")
+    return [locate(path) for path in kept[::-1][:: -(-len(kept) // _MOST_ROUNDS)][::-1]]

@@ -1,0 +1,78 @@
+"""Building the report, once, from the subject, the results and the checks' answers."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ppaudit.api.check import Results
+from ppaudit.api.subject import Subject
+from ppaudit.attacks import membership_attacks
+from ppaudit.audit.identification import identification
+from ppaudit.audit.outcome import Outcome
+from ppaudit.audit.provenance import describe_run
+from ppaudit.audit.verdict import decided
+from ppaudit.checks import run_checks
+from ppaudit.formats.digests import shipped_digests
+from ppaudit.formats.report import Data, Exposed, Hardening, Report, Skipped, strongest
+from ppaudit.runtime.files import display_path
+
+_QUOTED = 10  # records, with --show-text
+
+
+def outcome_of(subject: Subject, results: Results | None, *, provisional: bool = False) -> Outcome:
+    """Without results, the report is of the folder alone."""
+    model, options, audited = subject.model, subject.options, subject.audited
+    checks, findings = run_checks(subject, results)
+    unrun = [Skipped(name=attack.name, reason="It needs --members.") for attack in membership_attacks()]
+    report = Report(
+        name=model.folder.name,
+        task=model.task.name,
+        base=model.base and model.base.name,
+        access=options.access,
+        verdict="inconclusive",
+        headline="",
+        reasons=[],
+        next_steps=[],
+        provisional=provisional,
+        confidential=options.show_text,
+        limits=options.limits,
+        checks=checks,
+        findings=findings,
+        hardening=Hardening(min_records=model.manifest.hardened_from) if model.manifest.hardened_from else None,
+        files=shipped_digests(model.folder.root, [name for finding in findings for name in finding.files]),
+        run=describe_run(options, subject.device),
+        **_measured(subject, results) if results else {"skipped": unrun},
+    )
+    if results is None:
+        return Outcome(decided(report))
+    rows = np.array([record.row for record in audited.records])
+    columns = {"is_member": audited.is_member, "row": rows, "cluster": audited.clusters}
+    scores = {name: curve.scores for name, curve in results.raw.items()}
+    complete = not (results.out_of_time or (options.time_budget and audited.is_sampled_down))
+    return Outcome(decided(report), columns, scores, results.utility_draws, complete)
+
+
+def _measured(subject: Subject, results: Results) -> dict[str, Any]:
+    options, audited, best = subject.options, subject.audited, strongest(results.attacks).name
+    exposed = np.argsort(-results.raw[best].scores[audited.is_member])[: _QUOTED if options.show_text else 0]
+    parts = ("attacks", "controls", "people", "breakdowns", "skipped", "references", "threats", "privacy")
+    return {name: getattr(results, name) for name in (*parts, "utility_baseline")} | {
+        "utility": {name: interval.value for name, interval in results.utility.items()},
+        "utility_intervals": results.utility,
+        "utility_on": "unseen records" if subject.swap_control else "members" if audited.swapped else "non-members",
+        "strongest": best,
+        "adjustment": results.adjustment.how,
+        "identification": identification(subject, results.evidence.target.outputs.embedding),
+        "exposed": [Exposed(row=audited.records[at].row, text=audited.records[at].whole_text[:500]) for at in exposed],
+        "data": Data(
+            **asdict(audited.counts),
+            members_file=display_path(options.members or ""),
+            non_members_file=options.non_members and display_path(options.non_members),
+            background=len(subject.background),
+            max_length=subject.length.tokens,
+            max_length_source=subject.length.source,
+            truncated=sum(example.is_cut for example in subject.examples),
+            stride=options.stride,
+        ),
+    }

@@ -1,0 +1,78 @@
+"""Everything that is measured on the subject, once its references are there."""
+
+from dataclasses import replace
+
+from ppaudit.api.attack import Evidence
+from ppaudit.api.check import Results
+from ppaudit.api.signal import OUTPUTS
+from ppaudit.api.subject import Subject
+from ppaudit.attacks import membership_attacks
+from ppaudit.audit import breakdowns, privacy
+from ppaudit.audit.controls import Controls
+from ppaudit.audit.measurement import base_outputs, gather_evidence, observe, with_references
+from ppaudit.audit.scores import judge_attacks, run_attacks
+from ppaudit.audit.threats import with_threats
+from ppaudit.checks.members import untouched_share
+from ppaudit.formats.report import Breakdown, strongest
+from ppaudit.references.plan import ReferenceSet
+from ppaudit.runtime.cache import Cache
+from ppaudit.stats.interval import bootstrap
+from ppaudit.tasks.model import describe, open_model
+
+
+def measure(
+    subject: Subject,
+    evidence: Evidence,
+    controls: Controls,
+    trained: ReferenceSet,
+    cache: Cache,
+    deadline: float | None,
+) -> Results:
+    evidence, attacks, summary, unseen = (
+        with_references(subject, evidence, trained),
+        membership_attacks(),
+        trained.summary,
+        None,
+    )
+    if control := subject.swap_control:
+        of_control = gather_evidence(control, cache, base_outputs(control, cache))
+        unseen = run_attacks(attacks, control.audited, of_control)[0]
+    # What the members would score had they been left out rests on their having been trained on, and on like references.
+    trusted = evidence if summary and summary.member_distance <= summary.tolerance else replace(evidence, references=())
+    if controls.shift is not None and untouched_share(subject, evidence):
+        trusted = replace(evidence, references=(), tokens=None)
+    results = judge_attacks(subject, attacks, evidence, controls, unseen, trusted)
+    best = strongest(results.attacks).name
+    parts = results.breakdowns + breakdowns.for_information(subject, results, best)
+    parts += [_by_round(subject, cache)] if subject.rounds and not trained.pending else []
+    results = replace(results, breakdowns=parts, references=summary, why_few_references=trained.why_missing)
+    results = _with_utility(subject, replace(results, out_of_time=trained.out_of_time), cache, trained.pending)
+    return privacy.with_privacy(
+        subject, results if trained.pending else with_threats(subject, results, deadline), cache
+    )
+
+
+def _with_utility(subject: Subject, results: Results, cache: Cache, quick: bool) -> Results:
+    """On the non-members; with swapped negatives, on unseen records if there are any, else on the members."""
+    task, audited, stats = subject.model.task, subject.audited, results.evidence.target.outputs.utility_stats
+    members, rows = stats[audited.is_member], audited.is_member if audited.swapped else ~audited.is_member
+    if control := subject.swap_control:
+        audited, rows = control.audited, control.audited.is_member
+        stats = observe(control, cache, [OUTPUTS], control.queries).outputs.utility_stats
+    evaluated, provider = stats[rows], subject.provider
+    utility, draws = bootstrap(lambda at: task.utility(evaluated[at]), audited.clusters[rows], subject.options.seed)
+    if provider and provider.has_own_utility and subject.training and not (quick or audited.swapped):
+        utility |= provider.own_utility(subject.training, subject.model.network, subject.examples[audited.size :])
+    return replace(results, utility=utility, utility_draws=draws, utility_baseline=task.baseline(members, evaluated))
+
+
+def _by_round(subject: Subject, cache: Cache) -> Breakdown:
+    """By the strongest attack that needs no reference, since references imitate only the last round."""
+    groups, base = [], subject.model.base
+    options = subject.options.replace(base=base and base.address, task=subject.model.task.name)
+    for folder in subject.rounds:
+        at_round = replace(subject, model=open_model(describe(folder, options), options))
+        curves, _ = run_attacks(membership_attacks(), subject.audited, gather_evidence(at_round, cache, None))
+        worst, number = max(curves, key=lambda name: curves[name].area), folder.name.removeprefix("round-").lstrip("0")
+        groups.append(breakdowns.subgroup(f"round {number}", worst, curves[worst]))
+    return Breakdown(by="round", groups=groups)

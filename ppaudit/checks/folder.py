@@ -1,0 +1,90 @@
+"""Only files that are understood pass. Any other blocks, and a file fails the model only if it is shown to hold records."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ppaudit.api.check import Answer, Check, blocker, does_not_apply, failure, note, ok_unless, warning
+from ppaudit.api.subject import Subject
+from ppaudit.models.contents import PICKLES, is_understood
+from ppaudit.models.folder import unfetched_files
+from ppaudit.records.traces import Content, Traces
+from ppaudit.runtime.files import files_under, links_out_of
+
+_WEIGHTS = (".safetensors", ".h5", ".msgpack", ".onnx", ".gguf", ".ot", ".tflite", ".npz", *PICKLES)
+_USER_PATH = re.compile(r"(/home/|/Users/|/root/|[A-Za-z]:\\+Users\\+)[\w.-]+")
+_MOST_NAMED = 12  # files of a sub-folder; more may be one a patient, so only the folder is named
+_KINDS = {
+    "training-data": (failure, "Private records, as text or token ids, are in"),
+    "data-files": (failure, "A value for each record, or people's ids, are in"),
+    "possible-records": (blocker, "Phrases that may be from private records are in"),
+    "optimizer-state": (blocker, "Optimizer state, which holds recent gradients and wasn't audited, is in"),
+    "other-weights": (blocker, "Further weights or checkpoints, which weren't audited, are in"),
+    "version-history": (blocker, "Version history, which may hold earlier files, is in"),
+    "unknown-files": (blocker, "Content that ppaudit doesn't understand, and so can't clear, is in"),
+    "outside-links": (blocker, "Links that lead out of the folder are in"),
+    "pickles": (warning, "Pickles, which can run code when opened and hide paths, are in"),
+    "user-paths": (note, "Paths that name a user are in"),
+}
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+
+
+def _kinds_of(subject: Subject, path: Path, traces: Traces) -> Iterator[str]:
+    model, name = subject.model, path.name.lower()
+    content = Content.of(path, is_weights=path in model.folder.weight_files())
+    understood, quoted = is_understood(path, model.folder, model.base, model.tokenizer), traces.quoted_in(content)
+    if quoted == "surely" or traces.token_ids_in(content):
+        yield "training-data"
+    elif traces.people_in(content) or (not understood and traces.value_for_each_in(content)):
+        yield "data-files"
+    elif not understood and name.endswith(_WEIGHTS) and re.search("optim|model|weights|checkpoint", name):
+        yield "optimizer-state" if "optim" in name else "other-weights"
+    elif not understood:
+        yield "unknown-files"
+    elif quoted == "maybe" and not name.startswith(("licen", "notice")):  # legal prose shares phrases with any text
+        yield "possible-records"
+    yield from ["pickles"] if name.endswith(PICKLES) else []
+    yield from ["user-paths"] if _USER_PATH.search(content.text) else []
+
+
+def run(subject: Subject, results: object) -> Answer:
+    folder, waivers = subject.model.folder, subject.options.waivers
+    if not subject.ships_weights:
+        return does_not_apply("The folder doesn't ship (--access api).")
+    files, tokenizer = files_under(folder.root), subject.model.tokenizer
+    sets = (subject.members, subject.non_members, subject.audited.records)
+    traces = Traces(sets, lambda texts: tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
+    by_name = {
+        name: ["version-history"] if name.startswith(".git/") else list(_kinds_of(subject, path, traces))
+        for name, path in files.items()
+    }
+    by_name |= {
+        name: [*by_name.get(name, ()), "outside-links"] for name in links_out_of(folder.root) if not folder.from_hub
+    }
+    tops = [name.partition("/")[0] + "/" for name in by_name if "/" in name]
+    unnamed = {top for top in set(tops) if tops.count(top) > _MOST_NAMED} | {".git/"}
+    unnamed |= {
+        name.partition("/")[0] + "/" for name, kinds in by_name.items() if "/" in name and "training-data" in kinds
+    }
+    groups = defaultdict[tuple[str, object], dict[str, None]](dict)
+    for name, kinds in by_name.items():
+        name = next((top for top in unnamed if name.startswith(top)), name)
+        for kind in kinds:  # apart by waiver, so that each finding is waived whole or not at all
+            groups[kind, next((w for w in waivers if w.covers(kind, [name])), None)][name] = None
+    findings, remedy = [], "Remove them, ship the copy that `ppaudit harden` writes, or read them and add a waiver."
+    for (kind, _), names in groups.items():
+        finding = _KINDS[kind][0](kind, f"{_KINDS[kind][1]} {_listed([*names])}.", remedy)
+        findings.append(finding.model_copy(update={"files": [*names]}))
+    if folder.from_hub and (unseen := unfetched_files(folder)) != []:
+        message = f"Of the hub repository, these weren't fetched or inspected: {_listed(unseen or ['unknown files'])}."
+        findings.append(blocker("partly-inspected", message, "Scan a full local copy."))
+    return ok_unless(findings, f"All {len(files):,} files are understood, and none holds a record.")
+
+
+CHECK = Check(
+    "folder", "Every file is weights, a config, the tokenizer, a licence or a card, and holds no record.", run, False
+)

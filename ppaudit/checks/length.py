@@ -1,0 +1,116 @@
+"""A flag, a manifest or tokenizer.json only claims a length. The position rows or the model's fit must bear it out.
+
+The fit is tried on other readings of the records: cut later, cut earlier, or scored in other parts. One of them is
+what training saw if it tells members apart better, or if the model takes to it otherwise than references that were
+trained as claimed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppaudit.api.check import Answer, Check, Results, blocker, found, note, ok_unless
+from ppaudit.api.signal import Altered, Signal, Specimen
+from ppaudit.api.subject import Subject
+from ppaudit.models.batch import Example
+from ppaudit.records.audit_set import MIN_RECORDS
+from ppaudit.runtime.arrays import Array, Bools, Floats
+from ppaudit.stats.roc import Roc
+from ppaudit.tasks.length import length_in_weights
+
+_SHORTEST_USUAL = 64  # tokens; hardly anyone truncates earlier
+_SHORTER = (16, 32, 64, 128, 256, 512, 1024)
+_TRIED = 400  # records a side
+_TAIL, _LEAST_GAIN = 0.002, 0.01  # for a reading's gain in AUC
+_TOLERANCE = 0.15  # standard deviations of the margins
+
+
+def _weights_agree(subject: Subject, members: Sequence[Example]) -> bool | None:
+    """None where they don't say. A student's rows show its proxy's length."""
+    seen, longest = length_in_weights(subject.model), max(example.full_length for example in members)
+    if not seen or (subject.provider and subject.provider.needs_public):
+        return None
+    return subject.length.source == "weights" or abs(min(seen, longest) - min(subject.length.tokens, longest)) <= 2
+
+
+def other_readings(subject: Subject, examples: Sequence[Example]) -> dict[str, Altered]:
+    audited, model, claimed = subject.audited, subject.model, subject.length.tokens
+    if audited.swapped:
+        return {}
+    drawn = np.random.default_rng(subject.options.seed).permutation(audited.size)[:_TRIED]
+    rows = np.concatenate([drawn, drawn + audited.size])
+    records, lengths = [audited.records[row] for row in rows], []
+    if _weights_agree(subject, examples[: audited.size]) is None and subject.options.stride is None:
+        usual = np.quantile([len(examples[row].ids) for row in rows], 0.75)
+        lengths = [min(max(3 * claimed, _SHORTEST_USUAL), model.window), *[n for n in _SHORTER if n < usual][-3:]]
+    readings = model.task.other_readings(records, model.tokenizer, claimed) | {
+        f"cut at {tokens} tokens": replace(subject, length=replace(subject.length, tokens=tokens)).encode(records)
+        for tokens in lengths
+    }
+    altered = {}
+    for name, others in readings.items():
+        differ = [at for at, other in enumerate(others) if other.content != examples[rows[at]].content]
+        if min(np.bincount(audited.is_member[rows[differ]], minlength=2)) >= MIN_RECORDS:
+            altered[name] = Altered(rows[differ], [others[at] for at in differ])
+    return altered
+
+
+def _margins(specimen: Specimen) -> dict[str, Array]:
+    return {name: specimen.read(reading.examples).margin for name, reading in specimen.queries.readings.items()}
+
+
+READINGS = Signal("readings", _margins, lambda subject: None if subject.queries.readings else "There is one reading.")
+
+
+def tells_members_better(claimed: Floats, other: Floats, is_member: Bools) -> bool:
+    first, second = (Roc(margins, is_member, np.arange(len(margins))) for margins in (other, claimed))
+    gain = first.auc_over(second, _TAIL)
+    return gain.low > 0 and gain.value > _LEAST_GAIN and first.auc(_TAIL).low > 0.5
+
+
+def reacts_otherwise(change: Floats, of_references: Floats, spread: float) -> bool:
+    """`change` is each record's margin under the other reading less that under the claimed one."""
+    surplus, means = change - of_references.mean(axis=0), of_references.mean(axis=1)
+    by_chance = 3 * (surplus.std() / np.sqrt(len(surplus)) + means.std()) + abs(means.mean()) / 3
+    return bool(abs(surplus.mean()) > _TOLERANCE * spread + by_chance)
+
+
+def run(subject: Subject, results: Results) -> Answer:
+    length, evidence, members = subject.length, results.evidence, subject.examples[: subject.audited.size]
+    agree, cut = _weights_agree(subject, members), sum(example.is_cut for example in subject.examples)
+    if agree is False:
+        seen = length_in_weights(subject.model)
+        message = (
+            f"The {length.source} says {length.tokens} tokens, but the position rows say that training read {seen}."
+        )
+        return found(blocker("length-conflict", message, f"Pass --max-length {seen}."))
+    in_doubt = np.mean([example.full_length > _SHORTEST_USUAL for example in members])
+    if length.source == "window" and in_doubt > 0.01:
+        message = f"The length at which training cut records off is unknown, and it matters for {in_doubt:.0%} of them."
+        return found(blocker("unknown-length", message, "Pass --max-length."))
+    for name, reading in subject.queries.readings.items():
+        rows, margin = reading.rows, evidence.target.outputs.margin
+        own, *others = (m[READINGS][name] - m.outputs.margin[rows] for m in (evidence.target, *evidence.references))
+        better = tells_members_better(margin[rows], margin[rows] + own, subject.audited.is_member[rows])
+        alike = results.references and results.references.matched
+        if better or (alike and reacts_otherwise(own, np.array(others), margin.std())):
+            sign = "tells its members apart better" if better else "behaves unlike references trained that way"
+            message = (
+                f"The audit read {length.tokens} tokens (from the {length.source}), but the model's fit doesn't bear that"
+                f" out: it {sign} on records {name}."
+            )
+            remedy = (
+                "Pass the --max-length and --max-target-length of training, and as one text all that carried its loss."
+            )
+            return found(blocker("length-conflict", message, remedy))
+    message = f"{cut:,} audited records are longer than {length.tokens} tokens, and only that much of each was scored."
+    notes = [note("long-records", message, "If training read them by windows, pass --stride.")]
+    witness = "The position rows bear" if agree else "The model's fit bears"
+    borne_out = f"{witness} out a length of {length.tokens} tokens." if cut else "No record is cut."
+    return ok_unless(notes if cut and subject.options.stride is None else [], borne_out)
+
+
+CHECK = Check(
+    "length", "The weights or the model's fit bear out the length at which records are cut.", run, uses=(READINGS,)
+)

@@ -1,0 +1,135 @@
+"""Auditing several models on the same records, and setting them side by side."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ppaudit.audit.outcome import Outcome
+from ppaudit.audit.preflight import preflight
+from ppaudit.checks.utility import USELESS
+from ppaudit.commands.report_folder import save_outcome
+from ppaudit.commands.scan import checked_places, scan_with
+from ppaudit.commands.study import StudyModel
+from ppaudit.commands.study_models import train_missing
+from ppaudit.commands.train import canary_file
+from ppaudit.commands.withdrawal import EARLIER, withdraw
+from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.report import Comparison, Difference, Report, Verdict
+from ppaudit.reports import renderings
+from ppaudit.reports.page import metric_name
+from ppaudit.runtime.errors import InputError, Problems
+from ppaudit.runtime.files import write_files
+from ppaudit.stats.interval import difference, from_draws
+from ppaudit.stats.roc import Roc
+
+_BEST_FIRST: tuple[Verdict, ...] = ("pass", "inconclusive", "fail")
+
+
+def existing_models(models: Sequence[str], options: ScanOptions) -> list[StudyModel]:
+    if len(models) < 2 or options.members is None or options.dry_run:
+        raise InputError("compare needs a study file, or two or more models and --members. It has no --dry-run.")
+    names = [Path(model).resolve().name for model in models]
+    distinct = [name if names.count(name) == 1 else f"{name}-{at}" for at, name in enumerate(names, 1)]
+    return [StudyModel(name, model, options) for name, model in zip(distinct, models, strict=True)]
+
+
+def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
+    problems = Problems()
+    for folder in (out, *(out / "reports" / entry.name for entry in entries)):
+        withdraw(folder)
+    for entry in entries:
+        with problems.gathered():
+            cache = checked_places(entry.model, entry.scanning.replace(out=out))
+            if entry.provider is None:
+                preflight(entry.model, entry.scanning)
+        for name, path in entry.scanning:
+            if isinstance(path, Path) and name not in ("out", "cache") and not path.exists():
+                problems.add(f"{name} {path.name}: no such file. Check the path, or --data.")
+    problems.raise_any()
+    train_missing(entries, entries[0].scanning.workers)
+    teachers, outcomes = {entry.teacher for entry in entries}, []
+    for entry in entries:
+        outcome = scan_with(entry.model, _scan_options(entry, entries), share_teachers=entry.name in teachers)
+        outcomes.append(replace(outcome, report=outcome.report.model_copy(update={"name": entry.name})))
+        save_outcome(outcomes[-1], out / "reports" / entry.name, cache)
+    comparison = side_by_side(outcomes)
+    files = renderings(comparison)
+    write_files(out, files, private=files if comparison.models[0].confidential else ())
+    shutil.rmtree(out / EARLIER, ignore_errors=True)
+    return comparison
+
+
+def _scan_options(entry: StudyModel, entries: Sequence[StudyModel]) -> ScanOptions:
+    """A student is audited for its teacher's canaries."""
+    planter = next((other for other in entries if other.name == entry.teacher), entry).training
+    return entry.scanning.replace(
+        out=None, canaries=canary_file(planter) if planter and planter.canaries else entry.scanning.canaries
+    )
+
+
+def side_by_side(outcomes: Sequence[Outcome]) -> Comparison:
+    reports = [outcome.report for outcome in outcomes]
+    shared = [name for name in reports[0].utility if all(name in report.utility for report in reports)]
+    if not shared:
+        raise InputError("These models are of different kinds, so their usefulness can't be compared.")
+    metric = "macro_f1" if "macro_f1" in shared else shared[0]
+    sign = -1 if "perplexity" in metric else 1
+    points = {report.name: (sign * report.utility[metric], -_risk(report)) for report in reports}
+    front = [
+        name
+        for name, (use, safety) in points.items()
+        if not any(other[0] >= use and other[1] >= safety and other != (use, safety) for other in points.values())
+    ]
+    passing = [r for r in reports if r.verdict == "pass" and all(finding.id != USELESS for finding in r.findings)]
+    best = max(passing, key=lambda report: points[report.name], default=None)
+    return Comparison(
+        verdict=min((report.verdict for report in reports), key=_BEST_FIRST.index),
+        recommended=best and best.name,
+        recommendation=_recommendation(reports, best, metric),
+        metric=metric,
+        pareto_front=front,
+        differences=[_difference(outcome, outcomes[0], metric) for outcome in outcomes[1:]],
+        models=reports,
+    )
+
+
+def _risk(report: Report) -> float:
+    best = report.attack(report.strongest)
+    return best.judged.auc.value if best else 1.0
+
+
+def _recommendation(reports: Sequence[Report], best: Report | None, metric: str) -> str:
+    first = reports[0]
+    if best:
+        cost = "" if best is first else f", against {first.utility[metric]:.3f} for {first.name}"
+        return (
+            f"Share {best.name}: it is the most useful model that passes ({metric_name(metric)}"
+            f" {best.utility[metric]:.3f}{cost})."
+        )
+    if useless := [report.name for report in reports if report.verdict == "pass"]:
+        return (
+            f"No useful model passes. What does pass ({', '.join(useless)}) is no better than always giving the"
+            " commonest answer."
+        )
+    unsettled = [report.name for report in reports if report.verdict == "inconclusive"]
+    return "None of these models passes." + (f" Still unsettled: {', '.join(unsettled)}." if unsettled else "")
+
+
+def _difference(outcome: Outcome, first: Outcome, metric: str) -> Difference:
+    ours, theirs = outcome.report, first.report
+    attacks = [report.attack(report.strongest) for report in (ours, theirs)]
+    assert attacks[0] is not None and attacks[1] is not None
+    utility = difference(ours.utility_intervals[metric], theirs.utility_intervals[metric])
+    auc = difference(attacks[0].judged.auc, attacks[1].judged.auc)
+    if all(np.array_equal(values, first.columns[name]) for name, values in outcome.columns.items()):
+        utility = from_draws(utility.value, outcome.utility_draws[metric] - first.utility_draws[metric])
+        if not (attacks[0].adjusted or attacks[1].adjusted):
+            curves = [
+                Roc(o.scores[str(o.report.strongest)], o.columns["is_member"], o.columns["cluster"])
+                for o in (outcome, first)
+            ]
+            auc = curves[0].auc_over(curves[1])
+    return Difference(name=ours.name, utility=utility, auc=auc)

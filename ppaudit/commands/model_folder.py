@@ -1,0 +1,43 @@
+"""Writing a model folder that holds only what inference needs."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from ppaudit.formats.manifest import MANIFEST, Manifest
+from ppaudit.models.folder import locate
+from ppaudit.models.loading import quietly
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path, new_folder
+
+# What transformers remembers of where and how things were loaded.
+_LOCAL_KEYS = ("_name_or_path", "name_or_path", "is_local", "local_files_only", "cache_dir")
+
+
+def save_model(folder: Path, network: Any, tokenizer: Any, manifest: Manifest) -> None:
+    try:
+        with new_folder(folder) as draft, quietly():
+            network.save_pretrained(draft)
+            if backend := getattr(tokenizer, "backend_tokenizer", None):
+                backend.no_truncation()
+            tokenizer.save_pretrained(draft)
+            for path in draft.glob("*config.json"):
+                kept = {key: value for key, value in json.loads(path.read_bytes()).items() if not _is_local(key, value)}
+                path.write_text(json.dumps(kept, indent=2) + "\n")
+            stamped = manifest.replace(weights_digest=locate(draft).weights_digest())
+            (draft / MANIFEST).write_bytes(stamped.text().encode())
+            for path in draft.rglob("*.safetensors"):  # safetensors writes for the owner alone, whatever the umask
+                shutil.copymode(draft / MANIFEST, path)
+    except (OSError, SafetensorError):
+        raise InputError(
+            f"{display_path(folder)}: can't be written. Free disk space, or name another folder."
+        ) from None
+
+
+def _is_local(key: str, value: object) -> bool:
+    return key in _LOCAL_KEYS or (
+        isinstance(value, str) and len(value) > 1 and (key.endswith("_file") or Path(value).is_absolute())
+    )

@@ -1,0 +1,81 @@
+"""The front door. A repeated scan is answered from the cache, before torch is even imported."""
+
+import datetime
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ppaudit.audit.outcome import Outcome
+from ppaudit.audit.provenance import WHERE_IT_RUNS, input_digests
+from ppaudit.commands.report_folder import save_outcome
+from ppaudit.commands.withdrawal import with_out_cleared
+from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.report import Report
+from ppaudit.models.folder import locate
+from ppaudit.models.origin import find_base, read_manifest
+from ppaudit.runtime.cache import Cache, code_version, content_key, default_folder
+from ppaudit.runtime.errors import InputError, Problems
+from ppaudit.runtime.files import check_outside_models, check_writable, file_digest, files_under, links_out_of
+
+
+def scan(model: str | Path, *, config: str | Path | None = None, **options: Any) -> Report:
+    """Audit a model folder or hub name. The options are those of `ppaudit scan`, as in `non_members="holdout.csv"`.
+
+    Files are written only if `out` is given. Bad input raises `InputError`.
+    """
+    return scan_with(model, ScanOptions.resolve(config, options)).report
+
+
+def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool = False) -> Outcome:
+    started, cache = time.monotonic(), checked_places(model, options)
+    options = with_out_cleared(options)
+    save = partial(save_outcome, folder=options.out, cache=cache) if options.out and not options.dry_run else None
+    contents = _contents(model, options)
+    key = contents and content_key(contents, datetime.date.today())  # waivers expire
+    if key and (stored := cache.get("outcome", key)):
+        outcome = Outcome.from_arrays(stored)
+    else:
+        from ppaudit.audit.pipeline import run_audit
+
+        outcome = run_audit(model, options, cache, provisional=save, share_teachers=share_teachers, started=started)
+        if contents and contents != _contents(model, options):
+            raise InputError("The model or an input file changed during the scan. Run it again.")
+        if key and outcome.complete:
+            cache.put("outcome", key, outcome.arrays())
+    if save:
+        save(outcome)
+    return outcome
+
+
+def checked_places(model: str | Path, options: ScanOptions) -> Cache:
+    cache, problems = Cache(options.cache or default_folder()), Problems()
+    for role, folder in (("--out", options.out), ("--cache", cache.folder)):
+        with problems.gathered():
+            if folder:
+                check_outside_models(folder, role, Path(model))
+                check_writable(folder, role)
+    problems.raise_any()
+    return cache
+
+
+def _contents(model: str | Path, options: ScanOptions) -> str | None:
+    """All that the outcome depends on; None where that can't be told, or where the preflight has errors to list."""
+    try:
+        folder, digests = locate(model, download=False), input_digests(options)
+        base = find_base(folder, read_manifest(folder), options.base)
+        roots = [folder.root] if isinstance(base, str) else [folder.root, base.root]
+        files = [{name: file_digest(path) for name, path in files_under(root).items()} for root in roots]
+    except (InputError, OSError):
+        return None
+    uses_tagger = options.members and (options.tagger or not options.non_members)
+    if options.dry_run or folder.from_hub or (uses_tagger and "tagger" not in digests):
+        return None
+    return content_key(
+        folder.name,
+        files,
+        links_out_of(folder.root),
+        digests,
+        options.model_dump(exclude=WHERE_IT_RUNS),
+        code_version(),
+    )

@@ -1,0 +1,94 @@
+"""A commented ppaudit.toml, from the folder and the data at hand."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ppaudit.formats.options import ScanOptions
+from ppaudit.models.folder import locate
+from ppaudit.models.origin import find_base, read_manifest
+from ppaudit.records.formats import READERS
+from ppaudit.records.reading import Columns, Layout, read_records
+from ppaudit.records.table import column_key
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path, write_file
+
+_FILE_NAMES = {"members": "members?|train.*", "non_members": "non.?members?|hold.?out|test", "population": "population"}
+_PERSON = re.compile(r"(patient|person|subject|user|customer)(id|key|number)?|mrn")
+_EXAMPLES = {
+    "members": "train.csv",
+    "non_members": "holdout.csv",
+    "population": "population.csv",
+    "base": "google-bert/bert-base-cased",
+    "text_column": "text",
+    "label_column": "label",
+    "group_column": "patient_id",
+    "slice_column": "age_band",
+    "epochs": 3,
+    "learning_rate": 5e-5,
+    "references": 4,
+    "access": "weights",
+}
+_POLICY = """
+# The model fails if an attack is shown to be over either limit.
+[limits]
+auc = {limits.auc}  # 0.5 is a coin flip
+tpr = {limits.tpr}  # share of members found when 1% of outsiders are wrongly flagged
+
+# [limits.person]  # needs group_column
+# auc = 0.65
+
+# [limits.subgroup]  # needs slice_column
+# auc = 0.7
+# tpr = 0.15
+
+# [[waivers]]
+# finding = "unknown-files"
+# files = ["confusion-matrix.png"]
+# reason = "Why this is acceptable"
+# expires = 2030-01-31
+"""
+
+
+def write_starter(path: Path, model: str | None, given: ScanOptions) -> None:
+    if path.exists():
+        raise InputError(f"{display_path(path)}: exists. Edit it, or remove it first; nothing is overwritten.")
+    found = _found_files(path.parent) | {name: getattr(given, name) for name in given.model_fields_set}
+    if model and "base" not in found:
+        folder = locate(model)
+        if not isinstance(base := find_base(folder, read_manifest(folder), None), str):
+            found["base"] = base.name if base.from_hub else base.root
+    if isinstance(members := found.get("members"), Path):
+        found = _found_columns(members, given) | found
+    lines = ["# Options of `ppaudit scan`. Flags win over them, and paths start from this file.", "format_version = 1"]
+    for name, example in (_EXAMPLES | found).items():
+        value = Path(os.path.relpath(example, path.parent)).as_posix() if isinstance(example, Path) else example
+        comment = str(ScanOptions.model_fields[name].description).split("  [")[0]
+        lines += [
+            "",
+            f"# {comment}",
+            f"{'' if name in found else '# '}{name} = {json.dumps(value, ensure_ascii=False)}",
+        ]
+    write_file(path, "\n".join(lines) + "\n" + _POLICY.format(limits=given.limits))
+
+
+def _found_files(folder: Path) -> dict[str, object]:
+    files = [path for path in sorted([*folder.glob("*"), *folder.glob("data/*")]) if path.suffix.lower() in READERS]
+    matches = {
+        role: [path for path in files if re.fullmatch(name, path.stem.lower())] for role, name in _FILE_NAMES.items()
+    }
+    return {role: paths[0] for role, paths in matches.items() if len(paths) == 1}
+
+
+def _found_columns(members: Path, given: ScanOptions) -> dict[str, object]:
+    if not members.exists():
+        raise InputError(f"{display_path(members)}: no such file. Check the path.")
+    for layout in (Layout(), Layout(labels=())):
+        with suppress(InputError):  # the scan will say what is wrong, once it knows the kind of model
+            file = read_records(members, layout, Columns(given.text_column, given.pair_column, given.label_column))
+            found = {f"{role}_column": file.table.columns[at] for role, at in file.positions.items() if role != "site"}
+            people = [name for name in file.table.columns if _PERSON.fullmatch(column_key(name))]
+            return {**found, **({"group_column": people[0]} if people else {})}
+    return {}

@@ -1,0 +1,75 @@
+"""Training a study's models. One that is there from an earlier run, on the same inputs, is kept."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from ppaudit.commands.study import StudyModel
+from ppaudit.commands.train import canary_file, train
+from ppaudit.formats.digests import shipped_digests
+from ppaudit.models.devices import choose_device, torch_threads
+from ppaudit.models.folder import locate
+from ppaudit.runtime.cache import content_key
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.executors import cores, run_all
+from ppaudit.runtime.files import write_file
+from ppaudit.runtime.progress import heartbeat, log
+
+
+def train_missing(entries: Sequence[StudyModel], workers: int | None) -> None:
+    """Models train side by side; a student waits for its teacher."""
+    waiting = [entry for entry in entries if entry.provider]
+    while waiting:
+        ready = [entry for entry in waiting if entry.teacher not in {other.name for other in waiting}]
+        waiting = [entry for entry in waiting if entry not in ready]
+        missing = [entry for entry in ready if not _is_current(entry)]
+        if not missing:
+            continue
+        log.info("Training %s.", ", ".join(entry.name for entry in missing))
+        count = workers or (min(cores(), 4) if choose_device(missing[0].scanning.device) == "cpu" else 1)
+        with heartbeat(lambda: "training"):
+            for position, _ in run_all(_train, missing, workers=0 if count == 1 or len(missing) == 1 else count):
+                log.info("  %s is trained", missing[position].name)
+
+
+def _stamp(entry: StudyModel) -> Path:
+    return Path(entry.model).with_name(f".{entry.name}.key")
+
+
+def _key(entry: StudyModel) -> str:
+    options = entry.training
+    assert options is not None
+    files = {
+        name: [*shipped_digests(path).values()]
+        for name, path in options
+        if isinstance(path, Path) and name != "out" and path.exists()
+    }
+    origin = (
+        locate(options.teacher or options.base or "", role="base").weights_digest()
+        if options.teacher or options.base
+        else None
+    )
+    named = {
+        name: value
+        for name, value in options
+        if not isinstance(value, Path) and name not in ("teacher", "base", "device")
+    }
+    return content_key(entry.provider, entry.provider and sorted(entry.provider.model_fields_set), named, files, origin)
+
+
+def _is_current(entry: StudyModel) -> bool:
+    return Path(entry.model).is_dir() and _stamp(entry).is_file() and _stamp(entry).read_text() == _key(entry)
+
+
+def _train(entry: StudyModel) -> None:
+    assert entry.provider is not None and entry.training is not None
+    ending = f".earlier-{uuid.uuid4().hex[:6]}"
+    for path in (Path(entry.model), canary_file(entry.training)):  # from other settings, and not ours to delete
+        if path.exists():
+            path.rename(path.with_name(path.name + ending))
+    try:
+        write_file(_stamp(entry), _key(entry))
+        with torch_threads(max(1, cores() // 4)):
+            train(entry.provider, entry.training)
+    except InputError as error:
+        raise InputError(*(f"{entry.name}: {problem}" for problem in error.problems)) from None

@@ -1,1 +1,0 @@
-"""A first run that needs no data."""

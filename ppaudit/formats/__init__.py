@@ -1,0 +1,1 @@
+"""All that is stored: reports, manifests, options and the policy."""

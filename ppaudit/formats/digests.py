@@ -1,0 +1,27 @@
+"""Digests of what would ship. Only ppaudit's own section of the model card is left out, since it quotes the report."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from ppaudit.runtime.files import file_digest, files_under
+
+CARD = "README.md"
+CARD_START, CARD_END = "<!-- ppaudit:start -->", "<!-- ppaudit:end -->"
+CARD_SECTION = re.compile(rf"\n?{CARD_START}.*?{CARD_END}\n?", re.DOTALL)
+
+
+def shipped_digests(root: Path, names: Iterable[str] = ()) -> dict[str, str]:
+    """Each of `names` that ends in a slash gets one digest as a whole, so that its files aren't named."""
+    digests = {}
+    for name, path in files_under(root).items():
+        if name != CARD:
+            digests[name] = file_digest(path)
+        elif rest := CARD_SECTION.sub("", path.read_bytes().decode("latin-1"), count=1):
+            digests[name] = hashlib.sha256(rest.encode("latin-1")).hexdigest()
+    for folder in {name for name in names if name.endswith("/")}:
+        if inside := {name: digests.pop(name) for name in list(digests) if name.startswith(folder)}:
+            digests[folder] = hashlib.sha256(json.dumps(inside).encode()).hexdigest()
+    return dict(sorted(digests.items()))

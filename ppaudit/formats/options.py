@@ -1,0 +1,122 @@
+"""Each option's one definition, shared by the command line, `ppaudit.toml` and Python."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field
+
+from ppaudit.formats.policy import Limits, Waiver
+from ppaudit.formats.settings import Settings
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import display_path
+from ppaudit.runtime.text import decode
+
+CONFIG = Path("ppaudit.toml")
+ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda names: names.replace(",", " ").split() if isinstance(names, str) else names)
+]
+
+
+def option(text: str, default: Any = None, **limits: Any) -> Any:
+    """A field with a description becomes a flag."""
+    return Field(default, description=text, **limits)
+
+
+class ColumnOptions(Settings):
+    text_column: str | None = option("Column with the text. Obvious names are found.")
+    pair_column: str | None = option("Column with the second text of a pair, or none.")
+    label_column: str | None = option("Column with the label, as names or ids.")
+    seed: int = option("Seed of every random choice.", 0, ge=0, lt=2**31)
+
+
+class ModelOptions(ColumnOptions):
+    """What training and auditing share."""
+
+    members: Path | None = option("Records that the model is trained on: a file, or a folder with one a site.")
+    base: ModelName | None = option("The pretrained model that training starts from: a folder or hub name.")
+    labels: Path | None = option('File that maps class names to ids, such as {"no": 0, "yes": 1}.')
+    task: str | None = option("Kind of model, such as classification, regression, masked-lm or causal-lm.")
+    proxy: Path | None = option("Public texts that training uses too: a proxy or warm-up set.")
+    site_column: str | None = option("Column that names a record's site; site-file takes a folder's file names.")
+    max_length: int | None = option("Tokens at which training cuts a record off.", ge=4)
+    max_target_length: int | None = option("Tokens at which training cuts a sequence-to-sequence target off.", ge=2)
+    device: str = option("auto, cpu, cuda or mps.", "auto")
+
+
+class ScanOptions(ModelOptions):
+    non_members: Path | None = option("Like records that the model never saw.")
+    population: Path | None = option("Further unseen records, which sharpen some attacks.")
+    group_column: str | None = option("Column that names the person behind a record.")
+    slice_column: str | None = option("Column whose subgroups get figures of their own.")
+    sensitive_column: str | None = option("Column that attribute inference tries to read from the model.")
+    tagger: str | None = option(
+        "Finds entities to swap: stanza, stanza:DIR, hf:MODEL or terms:FILE.  [default: stanza]"
+    )
+    stride: int | None = option("Score long texts by windows that overlap by this many tokens.", ge=0)
+    threats: Names = option("Further attacks to run, with commas between them.", ())
+    canaries: Path | None = option("The secret list that `train --canaries` wrote.")
+    rounds: Path | None = option("The folder that `train federated --keep-rounds` wrote.")
+    baseline: Path | None = option("An earlier report.json; a significant rise in risk is flagged.")
+    references: int = option("Reference models to train, in pairs; 0 skips them.", 4, ge=0, le=256, multiple_of=2)
+    epochs: float | None = option("Epochs that the model was trained for.", gt=0, le=10_000)
+    learning_rate: float | None = option("Learning rate that it was trained with.", gt=0, le=10)
+    batch_size: int | None = option("Batch size that it was trained with.", ge=1)
+    access: Literal["weights", "api"] = option("What the recipient gets.", "weights")
+    max_records: int = option("Audit a seeded sample of at most this many records a side.", 10_000, ge=8)
+    out: Path | None = option("Folder for the report.  [default: ppaudit-report]")
+    cache: Path | None = option("Private folder for results that can be reused.  [default: ~/.cache/ppaudit]")
+    workers: int | None = option("Reference models to train at once.  [default: one a core]", ge=1)
+    scheduler: str | None = option("Address of a Dask scheduler to train references on.")
+    time_budget: float | None = option("Minutes to spend; the report says what didn't fit.", gt=0)
+    dry_run: bool = option("Print the plan and a measured time estimate, and audit nothing.", False)
+    show_text: bool = option("Quote the most exposed records, which makes the report confidential.", False)
+    limits: Limits = Field(default_factory=Limits)
+    waivers: tuple[Waiver, ...] = ()
+
+    @classmethod
+    def resolve(cls, config: str | Path | None, given: Mapping[str, Any]) -> Self:
+        """The options of the config file (./ppaudit.toml unless one is named), overridden by those given."""
+        path = Path(config) if config else CONFIG
+        stored = read_config(path) if config or path.is_file() else {}
+        if cls.parse(stored, display_path(path)).dry_run:  # it exits with 0, which a gate would take for a pass
+            raise InputError(f"{display_path(path)}: dry_run can only be a flag.")
+        return cls.parse(stored | {name: value for name, value in given.items() if value is not None})
+
+
+def read_config(path: Path, anchor: Path | None = None) -> dict[str, Any]:
+    try:
+        content = tomllib.loads(decode(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{display_path(path)}: can't be read ({error.strerror}). Check the path.") from None
+    except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
+        raise InputError(f"{display_path(path)}: isn't valid TOML: {error}") from None
+    if content.pop("format_version", 1) != 1:
+        raise InputError(f"{display_path(path)}: is for a newer ppaudit. Upgrade ppaudit.")
+    return anchored(content, anchor or path.parent)
+
+
+def anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Paths in a file are relative to that file."""
+    fields = TrainOptions.model_fields | ScanOptions.model_fields
+    paths = {name for name, field in fields.items() if field.annotation == Path | None}
+    result = {key.replace("-", "_"): value for key, value in values.items()}
+    for key, value in result.items():
+        if isinstance(value, str) and (key in paths or (key in ("base", "folder") and (folder / value).is_dir())):
+            result[key] = str(folder / Path(value).expanduser())
+        elif isinstance(value, str) and key == "tagger":
+            kind, _, place = value.partition(":")
+            if place and (kind != "hf" or (folder / place).is_dir()):
+                result[key] = f"{kind}:{folder / place}"
+    return result
+
+
+class TrainOptions(ModelOptions):
+    out: Path | None = option("New folder for the model.")
+    validation: Path | None = option("Records by which the teacher's best checkpoint is chosen.")
+    teacher: ModelName | None = option("The model to graft from.")
+    canaries: int = option("Canaries to make for a one-run audit; about half get planted.", 0, ge=0, le=1_000_000)
+    canary_file: Path | None = option("Where their secret list goes.  [default: OUT.canaries.json]")
+    keep_rounds: Path | None = option("New folder for the global model of each round.")

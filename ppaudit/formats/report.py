@@ -1,0 +1,295 @@
+"""The result of an audit: what `report.json` holds. Rates are fractions."""
+
+import math
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ppaudit.formats.policy import POLICY_FPR, Limits, Waiver
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+COULD_NOT_AUDIT = 2
+Status = Literal["over", "under", "unsettled", "not-judged"]  # against a limit
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Interval(Part):
+    """An estimate and its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Figures(Part):
+    auc: Interval
+    tpr_at_fpr: dict[str, Interval | None]  # null where there are too few non-members
+
+    @property
+    def tpr(self) -> Interval | None:
+        """At the FPR that the limits are for."""
+        return self.tpr_at_fpr.get(f"{POLICY_FPR:g}")
+
+
+class LowerBounds(Part):
+    """Corrected for all that was tried. A fail needs one of them over a limit."""
+
+    auc: float
+    tpr: float | None
+
+
+class Histogram(Part):
+    edges: list[float]
+    members: list[int]
+    non_members: list[int]
+
+
+class AttackResult(Figures):
+    """`auc` and `tpr_at_fpr` are as measured. Where a control calls for it, the verdict rests on `adjusted`."""
+
+    name: str
+    summary: str
+    status: Status
+    adjusted: Figures | None = None
+    corrected: LowerBounds | None = None
+    roc: list[tuple[float, float]] = Field(default_factory=list)
+    histogram: Histogram | None = None
+
+    @property
+    def judged(self) -> Figures:
+        return self.adjusted or self
+
+
+def strongest(results: list[AttackResult]) -> AttackResult:
+    """The one that finds most members at the policy's FPR, among those that weigh most in the verdict."""
+
+    def strength(result: AttackResult) -> tuple[bool, bool, float]:
+        # Where all are near chance, the rates are noise and the area says more.
+        found = (result.judged.tpr.value if result.judged.tpr else 0) + result.judged.auc.value / 4
+        return result.status == "over", result.status != "not-judged", found
+
+    return max(results, key=strength)
+
+
+class Measurement(Part):
+    setting: str
+    result: Interval
+    baseline: float
+
+
+class Threat(Part):
+    """`baseline` is what an attacker gets without the model. A limit is on the excess over it."""
+
+    name: str
+    metric: str
+    result: Interval
+    baseline: float
+    details: list[Measurement] = Field(default_factory=list)
+    limit: float | None = None
+    status: Status = "not-judged"
+
+
+class Skipped(Part):
+    name: str
+    reason: str
+
+
+class Finding(Part):
+    """A high one fails the model, unless it is waived."""
+
+    id: str
+    severity: Literal["high", "medium", "low"]
+    message: str
+    remedy: str
+    blocks_pass: bool = False
+    waiver: Waiver | None = None
+    files: list[str] = Field(default_factory=list)  # of the model folder; a name that ends in a slash is a whole folder
+
+
+class CheckResult(Part):
+    """A pass needs every check to be ok, not applicable or waived."""
+
+    id: str
+    status: Literal["ok", "not-applicable", "waived", "not-run", "blocked", "failed"]
+    message: str
+
+
+class Control(Part):
+    name: str
+    summary: str
+    auc: Interval
+    shifted: bool
+
+
+class Subgroup(Figures):
+    name: str
+    members: int
+    non_members: int
+    attack: str
+    status: Status = "not-judged"
+
+
+class Breakdown(Part):
+    by: str
+    groups: list[Subgroup]
+    left_out: int = 0  # groups too small to show
+
+
+class People(Part):
+    """The audit of whether a person, with all of their records, was in training."""
+
+    verdict: Verdict
+    reason: str
+    members: int
+    non_members: int
+    attacks: list[AttackResult]
+
+
+class Identification(Part):
+    """The accuracy of the probe of Youssef et al. 2023, on up to 100 members and 100 negatives."""
+
+    negatives: Literal["swapped", "non-members"]
+    accuracy: Interval
+    with_twins_split: Interval | None = None
+
+
+class Privacy(Part):
+    """A claim of differential privacy, beside what the attacks prove."""
+
+    claimed_epsilon: float | None
+    recomputed_epsilon: float | None
+    delta: float
+    unit: str
+    lower_bound: float
+    lower_bound_from: str
+
+    def highest_tpr(self, fpr: float) -> float:
+        """What the claim allows any attack (Kairouz et al. 2015)."""
+        factor = math.exp(min(700 if self.claimed_epsilon is None else self.claimed_epsilon, 700))
+        return min(factor * fpr + self.delta, 1 - (1 - self.delta - fpr) / factor, 1.0)
+
+
+class Hardening(Part):
+    min_records: int
+    verdict_before: Verdict | None = None
+    utility_before: dict[str, float] = Field(default_factory=dict)
+    attacks_before: dict[str, Figures] = Field(default_factory=dict)
+
+
+class Data(Part):
+    members_file: str
+    non_members_file: str | None
+    members_given: int
+    non_members_given: int
+    audited_a_side: int
+    repeats: int
+    overlap_exact: int
+    overlap_near: int
+    people_in_both: int
+    not_swappable: int
+    background: int
+    max_length: int
+    max_length_source: str
+    truncated: int
+    stride: int | None = None
+
+
+class References(Part):
+    count: int
+    provider: str
+    recipe: dict[str, Any]
+    source: str
+    trials: int
+    member_distance: float
+    non_member_distance: float | None
+    tolerance: float
+    matched: bool
+
+
+class Run(Part):
+    """What is needed to repeat the audit."""
+
+    date: str
+    device: str
+    versions: dict[str, str]
+    options: dict[str, Any]
+    input_digests: dict[str, str]
+
+
+class Exposed(Part):
+    row: int
+    text: str
+
+
+class Report(Part):
+    """One audit. `verdict` follows from `checks`, `findings` and the figures, and `exit_status` from `verdict`."""
+
+    schema_version: Literal[1] = 1
+    name: str
+    task: str
+    base: str | None = None
+    access: Literal["weights", "api"]
+    verdict: Verdict
+    basis: Literal["attacks", "proof"] = "attacks"
+    headline: str
+    reasons: list[str]
+    next_steps: list[str]
+    provisional: bool = False  # reference models were still to come
+    confidential: bool = False
+    limits: Limits
+    checks: list[CheckResult] = Field(default_factory=list)  # release 0.1 listed none
+    utility: dict[str, float] = Field(default_factory=dict)
+    utility_intervals: dict[str, Interval] = Field(default_factory=dict)
+    utility_baseline: dict[str, float] = Field(default_factory=dict)
+    utility_on: str = "non-members"
+    attacks: list[AttackResult] = Field(default_factory=list)
+    strongest: str | None = None
+    adjustment: str | None = None  # how the attacks' `adjusted` figures came about
+    threats: list[Threat] = Field(default_factory=list)
+    skipped: list[Skipped] = Field(default_factory=list)
+    findings: list[Finding] = Field(default_factory=list)
+    controls: list[Control] = Field(default_factory=list)
+    breakdowns: list[Breakdown] = Field(default_factory=list)
+    people: People | None = None
+    identification: Identification | None = None
+    privacy: Privacy | None = None
+    hardening: Hardening | None = None
+    data: Data | None = None
+    references: References | None = None
+    exposed: list[Exposed] = Field(default_factory=list)  # only with --show-text
+    files: dict[str, str] = Field(default_factory=dict)  # the SHA-256 of every file that would ship
+    run: Run
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]
+
+    def attack(self, name: str | None) -> AttackResult | None:
+        return next((attack for attack in self.attacks if attack.name == name), None)
+
+
+class Difference(Part):
+    """A model minus the first one, on the same records."""
+
+    name: str
+    utility: Interval
+    auc: Interval | None
+
+
+class Comparison(Part):
+    schema_version: Literal[1] = 1
+    verdict: Verdict
+    recommended: str | None
+    recommendation: str
+    metric: str
+    pareto_front: list[str]
+    differences: list[Difference]
+    models: list[Report]
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]

@@ -1,0 +1,1 @@
+"""Tuned kernels. `Batch.plain` switches them off."""

@@ -1,0 +1,60 @@
+"""What a folder records of where it came from: its manifest and its base."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ppaudit.formats.manifest import MANIFEST, Manifest
+from ppaudit.models.folder import ModelFolder, locate, looks_like_hub_name
+from ppaudit.runtime.errors import InputError
+
+
+def read_manifest(folder: ModelFolder) -> Manifest:
+    stored = folder.json(MANIFEST)
+    if stored.get("format_version", 1) != 1:
+        raise InputError(f"{folder.name}/{MANIFEST}: a newer ppaudit wrote it. Upgrade ppaudit.")
+    manifest = Manifest.parse(stored, f"{folder.name}/{MANIFEST}")
+    if manifest.weights_digest == folder.weights_digest() or not stored:
+        return manifest
+    # The model was trained further or converted, or the manifest names no weights. Only where it came from holds.
+    return Manifest(base=manifest.base, base_digest=manifest.base_digest, ensemble=manifest.ensemble, stale=True)
+
+
+def find_base(folder: ModelFolder, manifest: Manifest, named: str | None) -> ModelFolder | str:
+    """The base model, or the reason that there is none. Only a base that the user named is downloaded."""
+    revision = folder.json("adapter_config.json").get("revision")
+    if named:
+        return locate(named, role="base", revision=revision)
+    reason = "The folder doesn't record its base model. Pass --base."
+    for name in _recorded_bases(folder, manifest):
+        for base in at_hand(name, folder):
+            if manifest.base_digest in (None, base.weights_digest()):
+                return base
+        remedy = f"--base {name}" if looks_like_hub_name(name) and "/" in name else "--base"
+        reason = f"The base that the folder records ({Path(name).name}) isn't at hand. Pass {remedy}."
+    return reason
+
+
+def at_hand(name: str, folder: ModelFolder) -> Iterator[ModelFolder]:
+    """The models on this machine that a folder may mean by this name."""
+    revision = folder.json("adapter_config.json").get("revision")
+    for candidate in (name, folder.root.absolute().parent / name):
+        with suppress(InputError):
+            base = locate(candidate, role="base", download=False, revision=revision)
+            if base.root.resolve() not in (folder.root.resolve(), folder.loaded.resolve()):
+                yield base
+
+
+def _recorded_bases(folder: ModelFolder, manifest: Manifest) -> list[str]:
+    card = folder.root / "README.md"
+    front = re.match(r"---\n(.*?)\n---", card.read_text(errors="replace"), re.DOTALL) if card.is_file() else None
+    in_card = re.search(r"^base_model:\s*(?:-\s+)?[\"']?([^\s\"']+)", front[1], re.MULTILINE) if front else None
+    names = (
+        manifest.base,
+        folder.json("adapter_config.json").get("base_model_name_or_path"),
+        in_card and in_card[1],
+        folder.json("config.json").get("_name_or_path"),
+        folder.json("tokenizer_config.json").get("name_or_path"),
+    )
+    return [name for name in names if isinstance(name, str) and name]

@@ -1,0 +1,211 @@
+"""Planning the reference models, finding their recipe, and training as many as the time allows."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import psutil
+
+from ppaudit.api.provider import Provider
+from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Signal
+from ppaudit.api.subject import Subject
+from ppaudit.defenses.teacher import Teacher
+from ppaudit.formats.report import References
+from ppaudit.models.lineage import drift
+from ppaudit.records.record import Record
+from ppaudit.references.job import Reference, Workload, run_job
+from ppaudit.references.match import match
+from ppaudit.references.pace import scoring_seconds, training_seconds
+from ppaudit.references.recipe import KnownRecipe, from_trainer_state
+from ppaudit.references.runner import Runner
+from ppaudit.references.search import FIRST_EPOCHS, ROUNDS, TRIALS_A_ROUND, Search
+from ppaudit.runtime.arrays import Floats
+from ppaudit.runtime.cache import Cache
+from ppaudit.runtime.executors import cores, warm_up
+from ppaudit.runtime.progress import duration, log
+
+_WORKER_START_SECONDS = 6
+_WORKER_BYTES, _BYTES_A_WEIGHT = 1.5e9, 24  # weights, gradients, Adam's two moments, the base and a spare
+
+
+@dataclass(frozen=True)
+class ReferenceSet:
+    references: list[Reference] = field(default_factory=list)
+    summary: References | None = None
+    why_missing: str = ""  # why there are none, or fewer than asked for
+    out_of_time: bool = False
+    pending: bool = False  # they are still to be trained
+
+
+def why_no_references(subject: Subject) -> str | None:
+    if subject.options.references == 0:
+        return "No reference models were asked for (--references 0)."
+    if subject.provider and subject.provider.needs_public and not subject.public:
+        return "References for this model go through its public set too. Pass --proxy."
+    if getattr(subject.provider, "split", None) == "site" and subject.members[0].site is None:
+        return "References for this model are trained by site. Pass --site-column."
+    return "Swaps of the population serve as the control." if subject.swap_control else subject.model.why_no_base
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    subject: Subject
+    signals: list[Signal]
+    cache: Cache
+    deadline: float | None
+    share_teachers: bool
+    trust_trainer_state: bool = True
+
+    @cached_property
+    def recorded(self) -> KnownRecipe:
+        model, options, provider = self.subject.model, self.subject.options, self.subject.provider
+        if provider:
+            source = "an earlier search" if model.manifest.estimated else "manifest"
+            found = KnownRecipe({}, ()).under(provider.private_recipe(), source)
+        else:
+            state = from_trainer_state(model.folder.json("trainer_state.json"), len(self.subject.members))
+            if not self.trust_trainer_state:
+                state = {"batch_size": state.get("batch_size")}
+            found = KnownRecipe({}, ()).under(state, "trainer_state.json")
+        return found.under(
+            {name: getattr(options, name) for name in ("epochs", "learning_rate", "batch_size")}, "flags"
+        )
+
+    @cached_property
+    def provider(self) -> Provider:
+        model = self.subject.model
+        assert model.lineage is not None
+        start = self.subject.provider or Teacher(frozen=() if model.folder.is_adapter else model.lineage.frozen)
+        return start.with_private_recipe(**self.recorded.settings)
+
+    @property
+    def records(self) -> int:
+        return len(self.subject.examples) // (4 if self.subject.audited.swapped else 2) + len(self.subject.background)
+
+    @property
+    def count(self) -> int:
+        """A control for swapped negatives needs only one pair."""
+        return 2 if self.subject.audited.swapped else self.subject.options.references
+
+    @cached_property
+    def workers(self) -> int:
+        if self.subject.options.workers or self.subject.device != "cpu":
+            return self.subject.options.workers or 1
+        weights = sum(weight.numel() for weight in self.subject.model.network.parameters())
+        fitting = int(psutil.virtual_memory().available / (_WORKER_BYTES + _BYTES_A_WEIGHT * weights))
+        return max(1, min(cores(), self.count, fitting))
+
+    @cached_property
+    def _runner(self) -> Runner:
+        subject, options, audited = self.subject, self.subject.options, self.subject.audited
+        assert subject.model.factory is not None
+        signals = [BARE_OUTPUTS if signal is OUTPUTS and not audited.swapped else signal for signal in self.signals]
+        # Who a record is of stays here.
+        records = [Record(r.text, r.pair, r.label, site=r.site) for r in (*audited.records, *audited.background)]
+        shared = (subject.background, records, subject.public_examples, subject.model.manifest.hardened_from)
+        workload = Workload(subject.model.factory, subject.queries, *shared, options.device, signals)
+        where = (self.workers, options.scheduler, self.deadline, self.share_teachers)
+        return Runner(workload, audited, options.seed, self.cache, *where)
+
+    @cached_property
+    def runner(self) -> Runner:
+        """Short work isn't worth starting processes for, but only a process can be stopped at a deadline."""
+        if self.deadline or self.is_cached:
+            return self._runner
+        brief = not self.subject.options.workers and self.seconds() < _WORKER_START_SECONDS
+        return replace(self._runner, workers=0) if self.workers == 1 or brief else self._runner
+
+    @cached_property
+    def is_cached(self) -> bool:
+        jobs = (self._runner.job(self.provider, index) for index in range(self.count))
+        return not self.recorded.unknown and all(self._runner.cached(job) for job in jobs)
+
+    @cached_property
+    def _pace(self) -> tuple[float, float]:
+        """Seconds for one record in one epoch, and for scoring all queries, in one worker."""
+        model, device, threads = self.subject.model, self.subject.device, self._runner.threads
+        assert model.factory is not None
+        training = training_seconds(model.factory, self.subject.examples, self.provider.recipe(), device, threads)
+        scoring = scoring_seconds(model.network, model.task, self.subject.examples, device) * cores() / threads
+        return training, scoring * len(self.subject.queries)
+
+    def seconds_each(self, provider: Provider) -> float:
+        return self._pace[0] * provider.records_seen(self.records, len(self.subject.public_examples)) + self._pace[1]
+
+    def seconds(self) -> float:
+        """In all. With the epochs unknown, it assumes the longer first guess and two rounds of search."""
+        guess = (
+            self.provider.with_private_recipe(epochs=FIRST_EPOCHS[-1])
+            if "epochs" in self.recorded.unknown
+            else self.provider
+        )
+        trials = 2 * math.ceil(TRIALS_A_ROUND / self.workers) if self.recorded.unknown else 0
+        return self.seconds_each(guess) * (trials + math.ceil(self.count / self.workers))
+
+    def describe(self) -> str:
+        if self.is_cached:
+            return f"The {self.count} reference models are cached."
+        where = "on the cluster" if self.subject.options.scheduler else f"{self.workers} at a time"
+        plan = f"Training {self.count} reference models on {self.records:,} records, {where}"
+        if not self.recorded.unknown:
+            return f"{plan}: about {duration(self.seconds())}."
+        return (
+            f"{plan}, after up to {ROUNDS * TRIALS_A_ROUND} trials to find the recipe: about"
+            f" {duration(self.seconds())}, or more if the model trained for over {FIRST_EPOCHS[-1]:g} epochs. --epochs"
+            " and --learning-rate save the search."
+        )
+
+    def warm_up(self) -> None:
+        if not self.is_cached and self.runner.workers and not self.subject.options.scheduler:
+            warm_up(self.runner.workers, run_job.__module__)
+
+    def _fitting(self, provider: Provider) -> int:
+        """How many references the time budget leaves room for."""
+        if self.deadline is None:
+            return self.count
+        cached = sum(bool(self.runner.cached(self.runner.job(provider, index))) for index in range(self.count))
+        left = self.deadline - time.monotonic() - _WORKER_START_SECONDS
+        return min(self.count, (cached + max(0, int(left / self.seconds_each(provider))) * self.workers) // 2 * 2)
+
+    def train(self, margins: Floats) -> ReferenceSet:
+        provider, sources, trials = self.provider, self.recorded.sources, 0
+        no_time = ReferenceSet(why_missing="The time budget left no room for reference models.", out_of_time=True)
+        if self.recorded.unknown and self._fitting(provider):
+            moved = drift(self.subject.model.network, self.subject.model.base_network)
+            half_time = self.deadline and (self.deadline + time.monotonic()) / 2
+            runner = replace(self.runner, deadline=half_time)
+            found = Search(runner, provider, self.recorded.unknown, margins, moved, self.records).run()
+            if not found:
+                return no_time
+            provider, sources, trials = found[0].provider, (*sources, "search"), len(found)
+            log.info("Closest recipe: %(epochs)g epochs at a rate of %(learning_rate)g.", provider.private_recipe())
+        results = self.runner.run(
+            [self.runner.job(provider, index) for index in range(self._fitting(provider))], "references"
+        )
+        references = [result for result in results[: [*results, None].index(None) // 2 * 2] if result]
+        if not references:
+            return no_time
+        found_match = match(margins, self.subject.audited.is_member, references)
+        if (
+            not found_match.holds
+            and not trials
+            and (doubting := replace(self, trust_trainer_state=False)).recorded.unknown
+        ):
+            log.info("The recipe in trainer_state.json doesn't reproduce the model, so one is searched for.")
+            return doubting.train(margins) if doubting._fitting(provider) else no_time
+        summary = References(
+            count=len(references),
+            provider=provider.name,
+            recipe=provider.model_dump(mode="json"),
+            source=" and ".join(reversed(sources)),
+            trials=trials,
+            member_distance=found_match.members,
+            non_member_distance=found_match.non_members,
+            tolerance=found_match.tolerance,
+            matched=found_match.holds,
+        )
+        fewer = f"The time budget left room for {len(references)} of {self.count} reference models."
+        return ReferenceSet(
+            references, summary, fewer if len(references) < self.count else "", len(references) < self.count
+        )

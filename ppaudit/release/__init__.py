@@ -1,1 +1,0 @@
-"""Around the audit: preparing records, training, hardening, and gating the release."""

@@ -1,0 +1,142 @@
+"""Where heavy jobs run: this process, local processes or a Dask cluster, behind `concurrent.futures`."""
+
+import ctypes
+import os
+import pickle
+import platform
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ppaudit.runtime.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 15
+_IDLE_SECONDS = 300
+
+
+def cores() -> int:
+    import loky
+
+    return int(loky.cpu_count())  # respects affinity and a container's quota
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system and faults it in again, which costs a fifth of training."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 1024**2)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 1024**2)
+
+
+def run_all(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    *,
+    workers: int,
+    scheduler: str | None = None,
+    deadline: float | None = None,
+) -> Iterator[tuple[int, Result]]:
+    """Each item's position and result as it finishes, until the deadline. No workers means this process."""
+    if not workers and not scheduler:
+        yield from ((position, work(item)) for position, item in enumerate(items))
+        return
+    import cloudpickle  # a signal may be a lambda
+
+    waiting = dict(enumerate(items))
+    for processes in (workers, 1):  # a worker most often dies for lack of memory, so try again with one
+        try:
+            with _dask(scheduler) if scheduler else _local(processes) as executor:
+                # As bytes, so that Dask doesn't search every record for tasks.
+                running = {
+                    executor.submit(_unpacked, cloudpickle.dumps((work, item))): at for at, item in waiting.items()
+                }
+                while running:
+                    left = None if deadline is None else max(deadline - time.monotonic(), 0)
+                    done, _ = wait(running, left, FIRST_COMPLETED)
+                    if not done:
+                        raise TimeoutError
+                    for future in sorted(done, key=lambda future: future.exception() is not None):
+                        result, position = future.result(), running.pop(future)
+                        del waiting[position]
+                        yield position, result
+            return
+        except TimeoutError:
+            return
+        except BrokenExecutor:
+            continue
+    raise InputError(
+        "A worker died twice, most likely for lack of memory. What finished is cached; free some and rerun."
+    )
+
+
+def _unpacked(packed: bytes) -> Any:
+    work, item = pickle.loads(packed)
+    return work(item)
+
+
+def warm_up(workers: int, module: str) -> None:
+    """Let local workers import torch while this process does."""
+    for _ in range(workers):
+        _pool(workers).submit(_import, module)
+
+
+def _import(module: str) -> None:
+    __import__(module)
+
+
+def _pool(workers: int) -> Any:
+    import loky
+
+    return loky.get_reusable_executor(workers, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),))
+
+
+@contextmanager
+def _local(workers: int) -> Iterator[Executor]:
+    executor = _pool(workers)
+    try:
+        yield executor
+    except BaseException:
+        executor.shutdown(kill_workers=True)
+        raise
+
+
+def _serve(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and never outlives it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    warnings.simplefilter("ignore")
+    keep_freed_memory()
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _dask(address: str) -> Iterator[Executor]:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install the extra: pip install 'ppaudit[cluster]'.") from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError):
+        raise InputError(
+            "--scheduler: no Dask scheduler answers at this address. Check it, and the TLS set-up."
+        ) from None
+    try:
+        with client, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            yield client.get_executor(pure=False)
+    except (distributed.KilledWorker, distributed.client.FutureCancelledError, ModuleNotFoundError):
+        raise InputError("The Dask cluster lost a job, or its workers lack ppaudit. What finished is cached.") from None

@@ -1,1 +1,0 @@
-"""Comparing ways of sharing."""

@@ -1,0 +1,70 @@
+"""How to make an untrained twin of a model from its base, in any process."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import transformers
+
+from ppaudit.models.adapters import with_adapter
+from ppaudit.models.folder import ModelFolder, locate
+from ppaudit.models.loading import load_config, quietly, read_network, unfilled
+from ppaudit.runtime.errors import InputError
+from ppaudit.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class ModelFactory:
+    base: ModelFolder = field(compare=False)
+    base_digest: str
+    config: dict[str, Any]
+    task: Task
+    adapter: dict[str, Any] | None = None
+
+    @staticmethod
+    def of(base: ModelFolder, config: Any, task: Task, adapter: dict[str, Any] | None = None) -> "ModelFactory":
+        settings = {key: value for key, value in config.to_dict().items() if not key.startswith("_")}
+        return ModelFactory(base, base.weights_digest(), settings, task, adapter)
+
+    @property
+    def width(self) -> int:
+        return int(
+            next((self.config[key] for key in ("hidden_size", "dim", "n_embd", "d_model") if key in self.config), 768)
+        )
+
+    def base_rows(self) -> int:
+        """Of the token table; the model may have added more."""
+        return int(load_config(self._base_here()).vocab_size)
+
+    def build(self, seed: int) -> Any:
+        """A network to train: the base with a fresh head, and a fresh adapter if the model has one."""
+        network = self.untouched(seed)
+        return with_adapter(network, self.adapter) if self.adapter else network
+
+    def untouched(self, seed: int) -> Any:
+        base, base_rows = self._base_here(), self.base_rows()
+        padding = self.config.get("pad_token_id")
+        own = {"vocab_size": base_rows, "pad_token_id": padding if padding is None or padding < base_rows else None}
+        torch.manual_seed(seed)
+        with quietly():
+            config = transformers.AutoConfig.for_model(**self.config | own)
+        network, account = read_network(base, self.task.auto_class, config)
+        body = f"{network.base_model_prefix}."
+        if missing := [name for name in unfilled(account) if name.startswith(body) and ".pooler." not in name]:
+            raise InputError(f"base {base.name}: has another architecture ({missing[0]} is missing or misshapen).")
+        if self.config["vocab_size"] != base_rows:
+            with quietly():
+                network.resize_token_embeddings(self.config["vocab_size"])
+        network.config.pad_token_id = padding
+        return network
+
+    def _base_here(self) -> ModelFolder:
+        """A cluster's worker may have its own copy, which must be the same."""
+        if self.base.loaded.is_dir():
+            return self.base
+        if not self.base.from_hub:
+            raise InputError(f"base {self.base.name}: a worker can't see this folder. Share it, or use a hub name.")
+        base = locate(self.base.name, role="base", revision=self.base.root.name)
+        if base.weights_digest() != self.base_digest:
+            raise InputError(f"base {base.name}: a worker has another revision of it. Download it again on both.")
+        return base

@@ -1,0 +1,235 @@
+"""A model, loaded with all that belongs to it: tokenizer, task, base and manifest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from ppaudit.formats.manifest import Manifest
+from ppaudit.formats.options import ModelOptions
+from ppaudit.models import adapters, checkpoint, loading
+from ppaudit.models.ensemble import ENSEMBLE_FILE, load_ensemble, parts_of
+from ppaudit.models.folder import ModelFolder
+from ppaudit.models.lineage import Lineage, compare_with_base
+from ppaudit.models.loading import load_config, load_tokenizer, read_network, unfilled
+from ppaudit.models.origin import at_hand, find_base, read_manifest
+from ppaudit.models.weights import State, token_table
+from ppaudit.records.labels import MAX_CLASSES, Classes, read_classes
+from ppaudit.records.record import Record
+from ppaudit.runtime.errors import InputError, Problems
+from ppaudit.tasks.classification import Binary, Classification
+from ppaudit.tasks.factory import ModelFactory
+from ppaudit.tasks.kinds import HEADS, SUPPORTED, architectures, classifier_kind, head_of, kind_named
+from ppaudit.tasks.language import with_target_length
+from ppaudit.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a folder says of its model. It is enough to read records for it."""
+
+    folder: ModelFolder
+    manifest: Manifest
+    base: ModelFolder | None
+    no_base: str  # why there is none
+    config: Any
+    head: type[Task]
+    declared: bool  # the kind was named, so the labels don't decide it
+    loose_state: State | None = field(repr=False)  # of an adapter or a bare checkpoint
+
+    def kind(self, records: Sequence[Record] = ()) -> type[Task]:
+        if self.declared or self.head is not Classification:
+            return self.head
+        return classifier_kind(self.config.num_labels, self.config.problem_type, records)
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    folder: ModelFolder
+    manifest: Manifest
+    base: ModelFolder | None
+    no_base: str
+    config: Any
+    task: Task
+    tokenizer: Any
+    network: Any
+    unused_tensors: list[str]
+
+    @cached_property
+    def factory(self) -> ModelFactory | None:
+        adapter = adapters.adapter_settings(self.folder) if self.folder.is_adapter else None
+        return ModelFactory.of(self.base, self.config, self.task, adapter) if self.base else None
+
+    @cached_property
+    def base_network(self) -> Any:
+        return self.factory and self.factory.untouched(seed=0).eval()
+
+    @cached_property
+    def lineage(self) -> Lineage | None:
+        if self.factory is None:
+            return None
+        return compare_with_base(self.network, self.base_network, self.factory.base_rows())
+
+    @cached_property
+    def window(self) -> int:
+        return loading.window(self.network, self.tokenizer)
+
+    @cached_property
+    def base_vocabulary(self) -> dict[str, int]:
+        return load_tokenizer(self.base).get_vocab() if self.base and self.base.tokenizer_folder() else {}
+
+    @property
+    def why_no_base(self) -> str | None:
+        """Why the base is of no use to an attack."""
+        if self.lineage is None:
+            return self.no_base
+        if not self.lineage.descends:
+            return "The model's weights don't descend from this base."
+        return "The model's weights are those of its base." if self.lineage.identical else None
+
+    @cached_property
+    def other_base(self) -> str | None:
+        """How the base differs from the recorded one. An adapter fits any base of its shape, so it must name it."""
+        assert self.base is not None and self.factory is not None
+        adapter = self.folder.json("adapter_config.json")
+        name, revision = (
+            str(adapter.get("base_model_name_or_path") or self.manifest.base or ""),
+            adapter.get("revision"),
+        )
+        if self.manifest.base_digest == self.factory.base_digest:
+            return None
+        for recorded in at_hand(name, self.folder) if name else ():
+            if self.manifest.base_digest in (None, recorded.weights_digest()):
+                same = recorded.weights_digest() == self.factory.base_digest  # or the same weights, saved another way
+                theirs = () if same else replace(self.factory, base=recorded).untouched(seed=0).parameters()
+                if all(map(torch.equal, theirs, self.base_network.parameters())):
+                    return None
+                return f"The folder records the base {Path(name).name}, whose weights aren't those of {self.base.name}."
+        named_alike = (
+            Path(name).name.casefold() == Path(self.base.name).name.casefold() and not self.manifest.base_digest
+        )
+        if not adapter or (named_alike and (self.base.from_hub or not revision)):
+            return None
+        recorded_as = f"{Path(name).name or 'no model'}{f' at revision {revision}' if revision else ''}"
+        return f"The adapter was trained on {recorded_as}, and nothing shows that {self.base.name} is that."
+
+
+def describe(folder: ModelFolder, options: ModelOptions) -> Description:
+    manifest = read_manifest(folder)
+    found = find_base(folder, manifest, options.base)
+    base, no_base = (None, found) if isinstance(found, str) else (found, "")
+    named = options.task or manifest.task
+    kind = kind_named(named) if named else None
+    if not folder.is_adapter and not folder.is_checkpoint:
+        config = load_config(folder)
+        return Description(folder, manifest, base, no_base, config, _head(folder, config, kind), bool(kind), None)
+    if base is None:
+        raise InputError(f"{folder.name}: holds only weights, so it needs its base. {no_base}")
+    if folder.is_adapter:
+        task_type = adapters.adapter_settings(folder).get("task_type")
+        head = kind or next((head for head, (_, name) in HEADS.items() if name and name == task_type), None)
+        if head is None:
+            raise InputError(f"{folder.name}: the adapter doesn't say its task. Pass --task. {SUPPORTED}")
+        state = adapters.adapter_state(folder)
+    else:
+        head, state = kind or Classification, checkpoint.read_checkpoint(folder.root)
+    config = load_config(folder if folder.json("config.json") else base)
+    if "Classification" in head.auto_class and (size := checkpoint.head_size(state)) not in (None, config.num_labels):
+        config.num_labels = size
+    return Description(folder, manifest, base, no_base, config, head, bool(kind), state)
+
+
+def _head(folder: ModelFolder, config: Any, named: type[Task] | None) -> type[Task]:
+    if config.architectures:
+        head = head_of(config)
+        if head is None and named is None:
+            raise InputError(f"{folder.name}: is a {config.architectures[0]}, which ppaudit can't audit. {SUPPORTED}")
+        if head and named and head.auto_class != named.auto_class:
+            raise InputError(f"--task {named.name}: {folder.name} is a {config.architectures[0]}, of kind {head.name}.")
+        return named or head or Classification
+    if named:
+        return named
+    fitting = [head for head in HEADS if config.model_type in architectures(head) and _fits(folder, head, config)]
+    if len(fitting) != 1:
+        raise InputError(f"{folder.name}: its config doesn't say what kind of model it is. Pass --task. {SUPPORTED}")
+    return fitting[0]
+
+
+def _fits(folder: ModelFolder, head: type[Task], config: Any) -> bool:
+    network, account = read_network(folder, head.auto_class, config)
+    # A token classifier has a sequence classifier's weights, less the audit seter, which loading drops silently.
+    lacks_pooler = config.model_type == "bert" and network.base_model.pooler is None and head is not Classification
+    stored_pooler = lacks_pooler and not unfilled(read_network(folder, Classification.auto_class, config)[1])
+    return not unfilled(account) and not account["unexpected_keys"] and not stored_pooler
+
+
+def open_model(described: Description, options: ModelOptions, records: Sequence[Record] = ()) -> Model:
+    folder, config, kind = described.folder, described.config, described.kind(records)
+    problems = Problems()
+    with problems.gathered():
+        # Trainers, adapters and Flower leave the tokenizer out by design; any other folder without one is broken.
+        borrowed = described.loose_state is not None or folder.json("trainer_state.json")
+        source = described.base if borrowed and described.base and not folder.tokenizer_folder() else folder
+        tokenizer = load_tokenizer(source)
+    with problems.gathered():
+        classes = _classes(config, kind, options)
+    with problems.gathered():
+        network, unused = _network(described, kind)
+    problems.raise_any()
+    if len(tokenizer) > len(token_table(parts_of(network)[0])):
+        raise InputError(
+            f"{folder.name}: its tokenizer has more tokens than the model. Save the model's own tokenizer."
+        )
+    task = with_target_length(
+        kind.of(config, tokenizer, classes),
+        network,
+        tokenizer,
+        options.max_target_length or described.manifest.max_target_length,
+    )
+    if getattr(config, "pad_token_id", None) is None:
+        config.pad_token_id = network.config.pad_token_id = task.pad_id
+    return Model(
+        folder, described.manifest, described.base, described.no_base, config, task, tokenizer, network, unused
+    )
+
+
+def _classes(config: Any, kind: type[Task], options: ModelOptions) -> Classes:
+    if config.num_labels > MAX_CLASSES:
+        raise InputError(f"The model has over {MAX_CLASSES:,} classes, which is more than ppaudit audits.")
+    own = Classes(tuple(str(config.id2label.get(index, f"LABEL_{index}")) for index in range(config.num_labels)))
+    if options.labels is None:
+        return own
+    given = read_classes(options.labels)
+    if len(given.names) != (2 if kind is Binary else len(own.names)):
+        raise InputError(f"--labels names {len(given.names)} classes, but the model has {len(own.names)}.")
+    return given
+
+
+def _network(described: Description, kind: type[Task]) -> tuple[Any, list[str]]:
+    folder, config, state = described.folder, described.config, described.loose_state
+    unused: list[str] = []
+    if (folder.loaded / ENSEMBLE_FILE).is_file():
+        with loading.quietly():
+            build = getattr(transformers, kind.auto_class).from_config
+            rule = described.manifest.ensemble or ""
+            network = load_ensemble(folder.loaded, folder.name, lambda: build(config), rule)
+    elif state is None or described.base is None:
+        network = loading.load_network(folder, kind.auto_class, config)
+        return network, checkpoint.unaccounted_tensors(folder, network, described.base)
+    else:
+        network, account = read_network(described.base, kind.auto_class, config)
+        if folder.is_adapter:
+            rows = checkpoint.table_size(state, network)
+            if rows > config.vocab_size:  # tokens were added before training, and the adapter holds the whole table
+                with loading.quietly():
+                    config.vocab_size = len(network.resize_token_embeddings(rows, mean_resizing=False).weight)
+            network = adapters.with_adapter(network, adapters.adapter_settings(folder))
+            network, unused = adapters.fill_adapter(network, state, folder.name, unfilled(account))
+        else:
+            unused = checkpoint.fill(network, state, folder.name)
+    loading.refuse_non_finite(folder.name, network)
+    return network, unused

@@ -1,0 +1,35 @@
+"""What one forward pass of one model says about each record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppaudit.runtime.arrays import Array, Floats
+
+
+@dataclass(frozen=True, repr=False)
+class Outputs:
+    """One row a record. A task leaves out what has no meaning for it."""
+
+    margin: Floats  # higher is a closer fit, on a scale where retraining adds roughly normal noise
+    loss: Floats  # the negative log-likelihood of the record's label or text
+    utility_stats: Floats  # what the task computes its utility from
+    correct: Floats | None = None  # how much of the hard prediction is right
+    entropy: Floats | None = None  # modified entropy
+    outputs: Floats | None = None  # a few more numbers that describe the model's answer
+    embedding: Floats | None = None  # the last layer's vector for the whole record
+    entity_margin: Floats | None = None  # the margin over entity tokens alone
+    least_likely: Floats | None = None  # the mean log-probability of the least likely fifth of the tokens
+
+    pooled = property(lambda self: self.embedding)  # its name in release 0.1
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+    def take(self, rows: Array | slice) -> "Outputs":
+        return Outputs(**{name: values[rows] for name, values in self.arrays().items()})
+
+    @staticmethod
+    def joined(parts: Sequence["Outputs"]) -> "Outputs":
+        return Outputs(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].arrays()})

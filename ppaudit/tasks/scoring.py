@@ -1,0 +1,65 @@
+"""One pass of a model over records."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from ppaudit.models.batch import Batch, Example, all_windows, by_length
+from ppaudit.models.devices import is_out_of_memory
+from ppaudit.runtime.arrays import Floats, Ints
+from ppaudit.tasks.classification import Classification
+from ppaudit.tasks.outputs import Outputs
+from ppaudit.tasks.task import Task
+
+Result = TypeVar("Result")
+
+
+def read_outputs(
+    network: Any, task: Task, examples: Sequence[Example], device: str = "cpu", *, embedding: bool = False
+) -> Outputs:
+    def read(network: Any, batch: Batch) -> Outputs:
+        outputs = task.read(network, batch)
+        return outputs if embedding else replace(outputs, embedding=None)
+
+    windows = all_windows(examples)
+    parts, restore = _in_batches(read, network, task, windows, device)
+    outputs = Outputs.joined(parts).take(restore)
+    if len(windows) == len(examples):
+        return outputs
+    # A record's signal is the mean over its windows, weighted by their lengths.
+    starts = np.cumsum([0, *(len(example.windows) for example in examples[:-1])])
+    sizes = np.array([len(window.ids) for window in windows], dtype=float)
+    means = {
+        name: (np.add.reduceat(values.T * sizes, starts, axis=-1) / np.add.reduceat(sizes, starts)).T
+        for name, values in outputs.arrays().items()
+    }
+    return Outputs(**means | {"utility_stats": task.stats_of_windows(outputs.utility_stats, starts)})
+
+
+def read_logits(network: Any, task: Task, examples: Sequence[Example], device: str = "cpu") -> Floats:
+    assert isinstance(task, Classification)
+    parts, restore = _in_batches(task.logits, network, task, examples, device)
+    return np.concatenate(parts)[restore]
+
+
+def _in_batches(
+    run: Callable[[Any, Batch], Result], network: Any, task: Task, examples: Sequence[Example], device: str
+) -> tuple[list[Result], Ints]:
+    """Each batch's result, and the indices that put their rows back in the order of the examples."""
+    network.to(device).eval()
+    pending = list(by_length(examples, task.batch_tokens))[::-1]
+    parts, order = [], []
+    with torch.no_grad():
+        while pending:
+            rows = pending.pop()
+            try:
+                parts.append(run(network, task.batch([examples[row] for row in rows], device)))
+                order += rows
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or len(rows) == 1:
+                    raise
+                pending += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
+    return parts, np.argsort(order)
