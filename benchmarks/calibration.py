@@ -11,13 +11,16 @@ from derived import with_derived_files
 from scipy import stats
 from yardsticks import BASE, trained
 
-from ppaudit.api.attack import Evidence, Observation
+from ppaudit.api.attack import Attack, Evidence
+from ppaudit.api.signal import OUTPUTS, Observation
+from ppaudit.api.subject import Subject
 from ppaudit.attacks import membership_attacks
+from ppaudit.attacks.neighbourhood import VARIANTS
 from ppaudit.audit.controls import run_controls
-from ppaudit.audit.measurement import gather_evidence, read_cached, with_references
+from ppaudit.audit.measurement import base_outputs, gather_evidence, signals_for, with_references
 from ppaudit.audit.preflight import preflight
-from ppaudit.audit.sample import draw_sample
-from ppaudit.audit.scores import Case, examine
+from ppaudit.audit.sample import with_sample
+from ppaudit.audit.scores import judge_attacks
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.policy import Limits
 from ppaudit.records.audit_set import AuditSet, draw_audit_set
@@ -32,36 +35,37 @@ SCENARIOS = ("random", "repeats", "people", "unequal", "shifted", "swapped")
 
 @dataclass(frozen=True)
 class Scored:
-    """A pool with all its evidence. References are blind to membership, so they serve any split of it."""
+    """An audit set with all its evidence. References are blind to membership, so they serve any split of it."""
 
-    audited: AuditSet
+    subject: Subject
     evidence: Evidence
     base_vectors: np.ndarray
     scores: dict[str, np.ndarray]
 
     @staticmethod
     def read(model: Path, options: ScanOptions, cache: Cache) -> "Scored":
-        inputs = preflight(model, options)
-        sample = draw_sample(inputs, options.max_records)
-        base = read_cached(inputs, cache, sample.examples, base=True)
-        evidence = gather_evidence(inputs, sample, read_cached(inputs, cache, sample.queries), base)
-        references = Plan(inputs, sample, cache, None, False).train(evidence.target.signals.margin).references
-        evidence = with_references(evidence, sample, references)
+        subject = with_sample(*preflight(model, options), options.max_records)
+        base = base_outputs(subject, cache)
+        evidence = gather_evidence(subject, cache, base)
+        plan = Plan(subject, signals_for(subject), cache, deadline=None, share_teachers=False)
+        evidence = with_references(subject, evidence, plan.train(evidence.target.outputs.margin))
         blind = [
             a
             for a in membership_attacks()
-            if not a.unmet(evidence) and a.name != "cls-probe" and not sample.audited.swapped
+            if not a.unmet(evidence) and a.name != "cls-probe" and not subject.audited.swapped
         ]
-        return Scored(
-            sample.audited, evidence, base.embedding, {attack.name: attack.score(evidence) for attack in blind}
-        )
+        return Scored(subject, evidence, base.embedding, {attack.name: attack.score(evidence) for attack in blind})
 
     def fails(self, audited: AuditSet, rows: np.ndarray, seed: int) -> bool:
         """Only the probe and the controls depend on who is called a member, so only they are fitted again."""
 
         def part(seen: Observation) -> Observation:
-            variants = None if seen.variant_margin is None else seen.variant_margin[rows]
-            return replace(seen, signals=seen.signals.take(rows), variant_margin=variants)
+            by_record = (name for name in seen.arrays if name.partition("/")[0] in (OUTPUTS.name, VARIANTS.name))
+            return Observation({**seen.arrays, **{name: seen.arrays[name][rows] for name in by_record}})
+
+        def as_scored(attack: Attack) -> Attack:
+            known = self.scores.get(attack.name)
+            return attack if known is None else replace(attack, score=lambda _: known[rows])
 
         whole = self.evidence
         evidence = replace(
@@ -74,11 +78,14 @@ class Scored:
             trained_on=whole.trained_on[:, rows],
             tokens=replace(whole.tokens, occurs=whole.tokens.occurs[rows]),
         )
-        known = {name: scores[rows] for name, scores in self.scores.items()}
-        case = Case(audited, evidence, run_controls(audited, evidence, self.base_vectors[rows]), known_scores=known)
-        trained = {record.group for record, inside in zip(audited.records, audited.is_member, strict=True) if inside}
-        found = examine(case, membership_attacks(), Limits(), trained)
-        return any(result.status == "over" for result in found.results) or bool(
+        members = [record for record, inside in zip(audited.records, audited.is_member, strict=True) if inside]
+        found = judge_attacks(
+            replace(self.subject, audited=audited, members=members),
+            [as_scored(attack) for attack in membership_attacks()],
+            evidence,
+            run_controls(audited, evidence, self.base_vectors[rows]),
+        )
+        return any(result.status == "over" for result in found.attacks) or bool(
             found.people and found.people.verdict == "fail"
         )
 
@@ -105,7 +112,7 @@ class Unseen:
     def fails(self, scenario: str, seed: int, size: int) -> bool:
         generator = np.random.default_rng([seed, SCENARIOS.index(scenario)])
         if scenario == "swapped":
-            whole, half = self.swapped.audited, len(self.swapped.audited.records) // 2
+            whole, half = self.swapped.subject.audited, len(self.swapped.subject.audited.records) // 2
             rows = (generator.permutation(half)[:size] + np.array([[0], [half]])).ravel()
             audited = replace(
                 whole,
@@ -114,7 +121,7 @@ class Unseen:
                 clusters=whole.clusters[rows],
             )
             return self.swapped.fails(audited, rows, seed)
-        records = [replace(record, row=at) for at, record in enumerate(self.plain.audited.records)]
+        records = [replace(record, row=at) for at, record in enumerate(self.plain.subject.audited.records)]
         order = generator.permutation(len(records))
         members, others = order[:size], order[size : 2 * size]
         if scenario == "repeats":
@@ -129,7 +136,7 @@ class Unseen:
             )
             others = rest[np.argsort(-generator.uniform(0.2, 2) * lean - generator.gumbel(size=len(rest)))[:size]]
         elif scenario == "people":  # one person's records are alike: of one class, and of like difficulty
-            alike = np.lexsort((self.plain.evidence.target.signals.margin, self.plain.evidence.classes))
+            alike = np.lexsort((self.plain.evidence.target.outputs.margin, self.plain.evidence.classes))
             people = np.split(alike, np.unique(generator.integers(1, 9, len(alike)).cumsum().clip(max=len(alike) - 1)))
             drawn = [people[at] for at in generator.permutation(len(people))]
             for number, held in enumerate(drawn):

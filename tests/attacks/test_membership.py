@@ -9,8 +9,9 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 from world import CLASSES
 
-from ppaudit.api.attack import Evidence, Observation, Tokens
-from ppaudit.attacks import lira, membership_attacks, rmia
+from ppaudit.api.attack import Evidence, Tokens
+from ppaudit.api.signal import OUTPUTS, Observation
+from ppaudit.attacks import lira, membership_attacks, neighbourhood, rmia, vocabulary
 from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.tasks.classification import class_outputs
 
@@ -26,15 +27,20 @@ def simulated(trained_on, references=4):
         (np.ones(3 * SIZE), (np.arange(SIZE).repeat(3), generator.integers(5000, size=3 * SIZE))), (SIZE, 5000)
     )
 
-    def signals(margin):
+    def outputs(margin):
         return class_outputs(np.column_stack([margin, np.zeros(len(margin))]), labels[: len(margin)])
 
     def observe(inside):
         margin = ease + 1.2 * inside + generator.normal(scale=0.4, size=SIZE)
         own = replace(
-            signals(margin), embedding=margin[:, None] + generator.normal(size=(SIZE, 8)), least_likely=margin
+            outputs(margin), embedding=margin[:, None] + generator.normal(size=(SIZE, 8)), least_likely=margin
         )
-        return Observation(own, occurs[inside].sum(axis=0) > 0, signals(generator.normal(size=300)), ease)
+        others = {
+            vocabulary.MOVED_ROWS.name: occurs[inside].sum(axis=0) > 0,
+            rmia.POPULATION_LOSS.name: outputs(generator.normal(size=300)).loss,
+            neighbourhood.VARIANTS.name: ease,
+        }
+        return Observation({f"{OUTPUTS.name}/{name}": values for name, values in own.arrays().items()} | others)
 
     halves = np.stack(
         [half ^ flip for half in generator.random((references // 2, SIZE)) < 0.5 for flip in (False, True)]
@@ -48,7 +54,7 @@ def simulated(trained_on, references=4):
         references=[observe(half) for half in halves],
         trained_on=halves,
         tokens=Tokens(occurs, np.zeros(5000)),
-        base=signals(ease),
+        base=outputs(ease),
         compressed_sizes=np.full(SIZE, 40),
     )
 
@@ -69,17 +75,17 @@ def test_calibration_helps_with_few_references(references):
 
 def test_offline_lira_is_one_sided():
     evidence = simulated(IS_MEMBER)
-    evidence.target.signals.margin[0] = -50
+    evidence.target.outputs.margin[0] = -50
     assert lira.offline(evidence).argmin() == 0
 
 
 def test_rmia_equals_the_table_of_ratios():
     evidence = simulated(IS_MEMBER)
-    probabilities = np.exp([-reference.signals.loss for reference in evidence.references])
+    probabilities = np.exp([-reference.outputs.loss for reference in evidence.references])
     a = rmia._slope(*evidence.means(probabilities))
-    outside = np.exp([-reference.population.loss for reference in evidence.references]).mean(axis=0)
-    ratio_x = np.exp(-evidence.target.signals.loss) / probabilities.mean(axis=0)
-    ratio_z = np.exp(-evidence.target.population.loss) / (((1 + a) * outside + 1 - a) / 2)
+    outside = np.exp([-reference[rmia.POPULATION_LOSS] for reference in evidence.references]).mean(axis=0)
+    ratio_x = np.exp(-evidence.target.outputs.loss) / probabilities.mean(axis=0)
+    ratio_z = np.exp(-evidence.target[rmia.POPULATION_LOSS]) / (((1 + a) * outside + 1 - a) / 2)
     assert rmia.ONLINE.score(evidence) == pytest.approx((ratio_x[:, None] > ratio_z).mean(axis=1), abs=2 / 300)
 
 

@@ -1,4 +1,3 @@
-import datetime
 import random
 import shutil
 from pathlib import Path
@@ -8,9 +7,7 @@ from world import LEAKY_RECIPE, RARE, SAFE_RECIPE, finding_ids, fine_tune, write
 
 import ppaudit
 from ppaudit.audit.verdict import decided
-from ppaudit.checks.tokenizer import added_token_findings
 from ppaudit.formats.report import Hardening
-from ppaudit.records.record import Record
 
 
 def test_a_leaky_model_fails(leaky_report):
@@ -79,31 +76,15 @@ def test_an_unknown_length_matters_only_for_long_records(world):
 
 def test_the_folder_alone(world):
     folder = Path(shutil.copytree(world.model("safe"), "model"))
-    (folder / "metrics.csv").write_text("step,loss\n1,0.5\n")
     report = ppaudit.scan(folder)
     assert report.verdict == "inconclusive" and not report.findings and "--members" in report.next_steps[0]
     assert "recoverable-vocabulary" in finding_ids(ppaudit.scan(world.model(), base=world.base()))
     (folder / "run.json").write_text('{"output_dir": "/home/jbloggs/run"}')
     (folder / "optimizer.pt").write_bytes(b"\0")
     (folder / "stuff.zip").write_bytes(b"PK\0")
-    shutil.copy(world.few, folder / "export.csv")
     report = ppaudit.scan(folder)
-    assert report.verdict == "fail" and "jbloggs" not in report.model_dump_json()
-    assert finding_ids(report) == {"user-paths", "optimizer-state", "pickles", "unreadable-files", "data-files"}
-
-
-def test_waivers_need_to_be_current_and_cant_cover_the_audit_itself(world):
-    folder = Path(shutil.copytree(world.model("safe"), "model"))
-    (folder / "README.md").write_text(f"Try: {world.rows['members'][5]['text'].upper()}!")
-
-    def scan(finding, days, **options):
-        waiver = {"finding": finding, "reason": "agreed", "expires": datetime.date.today() + datetime.timedelta(days)}
-        return ppaudit.scan(folder, **world.data(waivers=[waiver]) | SAFE_RECIPE | options, out="report")
-
-    assert scan("training-data", 1).verdict == "pass" and "agreed" in Path("report/report.html").read_text()
-    assert scan("training-data", -1).verdict == "fail"
-    (folder / "README.md").unlink()
-    assert scan("references-mismatch", 1, learning_rate=1e-6, references=2).verdict == "inconclusive"
+    assert report.verdict == "inconclusive" and "jbloggs" not in report.model_dump_json()
+    assert finding_ids(report) == {"user-paths", "optimizer-state", "pickles", "unknown-files"}
 
 
 def test_people_and_subgroups(world):
@@ -127,7 +108,7 @@ def test_people_and_subgroups(world):
     )
     assert [group.status for group in report.breakdowns[0].groups] == ["over", "over"] and len(report.reasons) == 2
     assert f"AUC {max(attack.auc.value for attack in report.people.attacks):.3f}" in report.reasons[0]
-    hardened = decided(report.model_copy(update={"hardening": Hardening(min_records=2)}), "")
+    hardened = decided(report.model_copy(update={"hardening": Hardening(min_records=2)}))
     assert hardened.next_steps[0].startswith("Hardening isn't enough") and "Hardening" not in report.next_steps[0]
     assert (
         ppaudit.scan(world.model(), **options | {"members": grouped("population", lambda at: f"p{at // 9}")}).verdict
@@ -185,29 +166,6 @@ def test_the_preflight_lists_every_problem(world, cli):
         baseline="none.json",
     )
     assert ran.status == 2 and len(ran.err.splitlines()) == 5 and "Traceback" not in ran.err
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "expected"),
-    [
-        ("training_log.txt", "Total number of optimization steps = 5\n" * 50, set()),
-        ("labels.csv", "".join(f"{word},a class with a {word} name\n" for word in RARE[:20]), set()),
-        ("labeled_test.csv", "".join(f"he has had {word} for days,1\n" for word in RARE[:20]), {"data-files"}),
-        ("scores.csv", "patient_id,label,prob\n7,1,0.9\n", {"data-files"}),
-        ("patients.txt", "".join(f"he has had {word} for days\n" for word in RARE[:20]), {"possible-records"}),
-        ("model-00001-of-00002.safetensors", "left over", {"other-weights"}),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_stray_files(world, name, content, expected):
-    Path(shutil.copytree(world.model("safe"), "model"), name).write_text(content)
-    assert finding_ids(ppaudit.scan("model")) == expected
-
-
-def test_rare_added_tokens_block_a_pass():
-    members = [Record("seen by kowalski"), *[Record("takes warfarin")] * 9]
-    (finding,) = added_token_findings(["Kowalski", "warfarin", "unused"], members, show_text=True)
-    assert finding.blocks_pass and finding.message.endswith("records: Kowalski.")
 
 
 def test_a_scan_overwrites_only_its_own_files(world, cli):

@@ -48,7 +48,7 @@ def test_usage_errors_and_internal_errors_are_exit_2(world, cli, monkeypatch):
     assert [
         cli(*words).status for words in ([], ["scan"], ["scan", "x", "--nope"], ["scan", "x", "--references", "3"])
     ] == [2] * 4
-    monkeypatch.setattr("ppaudit.audit.pipeline.folder_report", lambda inputs: int(inputs.members[0].text))
+    monkeypatch.setattr("ppaudit.audit.pipeline.with_sample", lambda subject, *_: int(subject.members[0].text))
     ran = cli("scan", world.model("bert"), **world.small(seed=77))
     assert ran.status == 2 and "ValueError" in ran.err and "patient" not in ran.err
 
@@ -76,7 +76,7 @@ def test_outputs_never_go_into_a_model(world, cli):
 
 def test_unwritable_places_keep_the_earlier_report(world, cli):
     ppaudit.scan(world.model("bert"), out="report")
-    before = {path: path.read_bytes() for path in Path("report").iterdir()}
+    before = {path.name: path.read_bytes() for path in Path("report").iterdir()}
     assert "is a file" in cli("scan", world.model("bert"), out="report/report.md/deeper").err
     ppaudit.scan(world.model("bert"), **world.small(out="elsewhere"))  # so that only the report is left to write
     command = [sys.executable, "-m", "ppaudit", "scan", str(world.model("bert")), *flags(world.small(out="report"))]
@@ -87,7 +87,8 @@ def test_unwritable_places_keep_the_earlier_report(world, cli):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
     )
     assert full.returncode == 2 and os.strerror(errno.EFBIG) in full.stderr
-    assert before == {path: path.read_bytes() for path in Path("report").iterdir()}
+    assert [path.name for path in Path("report").iterdir()] == ["before-unfinished-scan"]
+    assert before == {path.name: path.read_bytes() for path in Path("report/before-unfinished-scan").iterdir()}
 
 
 def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):
@@ -154,7 +155,7 @@ def test_a_plugin_adds_an_attack_and_a_provider(world, repository, tmp_path):
     )
     ran = python(code, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     report = read_report(Path("ppaudit-report"))
-    assert report.references.provider == "wise-ft" and report.attack("class-margin"), ran.stderr
+    assert report.references.provider == "wise-ft" and report.attack("blanked"), ran.stderr
     assert all(len(path.read_text().splitlines()) < 40 for path in source.glob("*.py"))
 
 

@@ -158,7 +158,9 @@ def test_risk_by_site_by_round_and_to_the_server(world, cli):
         keep_rounds="rounds",
         out="model",
     )
-    report = ppaudit.scan("model", **world.small(members="sites", rounds="rounds", references=2))
+    report = ppaudit.scan(
+        "model", **world.small(members="sites", site_column="site-file", rounds="rounds", references=2)
+    )
     groups = {part.by: [(group.name, group.members) for group in part.groups] for part in report.breakdowns}
     assert groups["site"] == [("north", 150), ("south", 50)] and [name for name, _ in groups["round"]] == [
         "round 1",

@@ -97,7 +97,7 @@ def test_pooling_rewards_evidence_and_not_record_count():
     people = np.arange(4000).repeat(counts)
     noise = generator.normal(size=4000)[people] + generator.normal(size=len(people)) + 5
     pooled = by_person(noise, people)
-    assert roc_auc_score(counts > 1, embedding) == pytest.approx(0.5, abs=0.03)
+    assert roc_auc_score(counts > 1, pooled) == pytest.approx(0.5, abs=0.03)
     assert pooled[counts > 1].std() == pytest.approx(pooled[counts == 1].std(), rel=0.1)
     trained = np.arange(4000) % 2 == 0
     signal = generator.normal(size=len(people)) + 0.4 * trained[people]

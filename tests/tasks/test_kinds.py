@@ -167,14 +167,14 @@ def test_a_fine_tuned_model_is_flagged_and_a_control_is_not(world, tmp_path, kin
     control = ppaudit.scan("model", **options | {"members": files["population"]}, references=0)
     assert control.verdict == "inconclusive" and control.attack("loss").auc.value < 0.6
 
-    inputs = preflight("model", ScanOptions(**options))
-    examples = inputs.model.task.encode(inputs.non_members[:12], inputs.model.tokenizer, 64)
+    subject, _ = preflight("model", ScanOptions(**options))
+    examples = subject.model.task.encode(subject.non_members[:12], subject.model.tokenizer, 64)
     with torch.no_grad():
         slow = [
             factor * network(**batch_of(tokenizer, [row])).loss.item() if factor else pseudo_loss(network, example)
             for row, example in zip(rows["non_members"], examples, strict=False)
         ]
-    assert read_outputs(inputs.model.network, inputs.model.task, examples).loss == pytest.approx(
+    assert read_outputs(subject.model.network, subject.model.task, examples).loss == pytest.approx(
         slow, rel=1e-3, abs=1e-4
     )
 
@@ -202,11 +202,13 @@ def test_memorised_text_is_extracted(world, tmp_path, family, auto, batch_of):
 def test_only_the_completion_is_scored(world, tmp_path):
     base = build_base(tmp_path / "base", "gpt2", auto=tf.AutoModelForCausalLM)
     path = write_lines("a.jsonl", [{"prompt": "patient has", "completion": " hearta and lunga"}])
-    inputs = preflight(base, ScanOptions(members=path, non_members=path))
-    (example,) = inputs.model.task.encode(inputs.members, inputs.model.tokenizer, 64)
+    subject, _ = preflight(base, ScanOptions(members=path, non_members=path))
+    (example,) = subject.model.task.encode(subject.members, subject.model.tokenizer, 64)
     ids = torch.tensor(example.ids)[None].long()
-    expected = inputs.model.network(ids, labels=ids.masked_fill(torch.arange(5) < 2, -100)).loss.item()
-    assert read_outputs(inputs.model.network, inputs.model.task, [example]).loss[0] == pytest.approx(expected, rel=1e-5)
+    expected = subject.model.network(ids, labels=ids.masked_fill(torch.arange(5) < 2, -100)).loss.item()
+    assert read_outputs(subject.model.network, subject.model.task, [example]).loss[0] == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_an_adapter_gets_adapters_as_references(world, cli):
@@ -249,14 +251,14 @@ def test_an_adapter_gets_adapters_as_references(world, cli):
 
 def test_windows_cover_a_long_record(world):
     rows = [{"text": " ".join(DRUGS[:30]), "label": "heart"}]
-    inputs = preflight(
+    subject, _ = preflight(
         world.model("bert"), ScanOptions(members=write_csv(Path("a.csv"), rows), non_members=Path("a.csv"))
     )
-    model, (example,) = inputs.model, inputs.model.task.encode(inputs.members, inputs.model.tokenizer, 12, stride=4)
+    model, (example,) = subject.model, subject.model.task.encode(subject.members, subject.model.tokenizer, 12, stride=4)
     texts = [model.tokenizer.decode(window.ids).split() for window in example.windows]
     assert texts == [["[CLS]", *DRUGS[start : min(start + 10, 30)], "[SEP]"] for start in (0, 6, 12, 18, 24)]
     alone = model.task.encode(
-        [inputs.members[0].rewritten(0, 0, 999, " ".join(text[1:-1])) for text in texts], model.tokenizer, 12
+        [subject.members[0].rewritten(0, 0, 999, " ".join(text[1:-1])) for text in texts], model.tokenizer, 12
     )
     expected = np.average(read_outputs(model.network, model.task, alone).margin, weights=list(map(len, texts)))
     assert read_outputs(model.network, model.task, [example]).margin[0] == pytest.approx(expected, abs=1e-5)
@@ -305,6 +307,6 @@ def test_providers_train_every_kind(world, cli, kind, provider):
         preflight(
             "model",
             ScanOptions(base=world.base(family), canaries="model.canaries.json", members=members, non_members=members),
-        ).model.lineage.drift
+        )[0].model.lineage.drift
         > 0
     )

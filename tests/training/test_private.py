@@ -9,9 +9,10 @@ from dp_accounting import dp_event, pld
 from world import FOUR, finding_ids
 
 import ppaudit
-from ppaudit.defenses.dp.sgd import PrivateLoop, plan_account, without_record_gradients
+from ppaudit.defenses.dp import sgd
+from ppaudit.defenses.dp.accounting import plan_account
+from ppaudit.defenses.dp.sgd import PrivateLoop, without_record_gradients
 from ppaudit.formats.guarantee import Account
-from ppaudit.training import private
 from ppaudit.training.loop import frozen
 from ppaudit.training.recipe import Recipe
 
@@ -82,11 +83,10 @@ def test_epsilon_equals_googles_accountant(epsilon, batch_size):
 @pytest.mark.parametrize("honest", [True, False])
 def test_canaries_catch_a_run_without_noise(world, cli, monkeypatch, honest):
     if not honest:
-        real = private.PrivateLoop
         monkeypatch.setattr(
-            private,
+            sgd,
             "PrivateLoop",
-            lambda *given, account, **more: real(*given, account=account.replace(noise_multiplier=0), **more),
+            lambda *given, account, **more: PrivateLoop(*given, account=account.replace(noise_multiplier=0), **more),
         )
     settings = {"epsilon": 1, "canaries": 400, "epochs": 8, "batch_size": 100, "learning_rate": 0.01}
     assert (
