@@ -64,16 +64,18 @@ READINGS = Signal("readings", _margins, lambda subject: None if subject.queries.
 
 
 def tells_members_better(claimed: Floats, other: Floats, is_member: Bools) -> bool:
-    first, second = (Roc(margins, is_member, np.arange(len(margins))) for margins in (other, claimed))
+    """Each holds margins, of the model and then of any references, by records."""
+    calibrated = (rows[0] - (rows[1:].mean(axis=0) if len(rows) > 1 else 0) for rows in (other, claimed))
+    first, second = (Roc(scores, is_member, np.arange(len(scores))) for scores in calibrated)
     gain = first.auc_over(second, _TAIL)
     return gain.low > 0 and gain.value > _LEAST_GAIN and first.auc(_TAIL).low > 0.5
 
 
-def reacts_otherwise(change: Floats, of_references: Floats, spread: float) -> bool:
-    """`change` is each record's margin under the other reading less that under the claimed one."""
-    surplus, means = change - of_references.mean(axis=0), of_references.mean(axis=1)
+def reacts_otherwise(claimed: Floats, other: Floats) -> bool:
+    change = other - claimed
+    surplus, means = change[0] - change[1:].mean(axis=0), change[1:].mean(axis=1)
     by_chance = 3 * (surplus.std() / np.sqrt(len(surplus)) + means.std()) + abs(means.mean()) / 3
-    return bool(abs(surplus.mean()) > _TOLERANCE * spread + by_chance)
+    return bool(abs(surplus.mean()) > _TOLERANCE * claimed[0].std() + by_chance)
 
 
 def run(subject: Subject, results: Results) -> Answer:
@@ -81,29 +83,27 @@ def run(subject: Subject, results: Results) -> Answer:
     agree, cut = _weights_agree(subject, members), sum(example.is_cut for example in subject.examples)
     if agree is False:
         seen = length_in_weights(subject.model)
-        message = (
-            f"The {length.source} says {length.tokens} tokens, but the position rows say that training read {seen}."
-        )
+        message = f"The {length.source} says {length.tokens} tokens, but the position rows say {seen}."
         return found(blocker("length-conflict", message, f"Pass --max-length {seen}."))
     in_doubt = np.mean([example.full_length > _SHORTEST_USUAL for example in members])
     if length.source == "window" and in_doubt > 0.01:
         message = f"The length at which training cut records off is unknown, and it matters for {in_doubt:.0%} of them."
         return found(blocker("unknown-length", message, "Pass --max-length."))
     for name, reading in subject.queries.readings.items():
-        rows, margin = reading.rows, evidence.target.outputs.margin
-        own, *others = (m[READINGS][name] - m.outputs.margin[rows] for m in (evidence.target, *evidence.references))
-        better = tells_members_better(margin[rows], margin[rows] + own, subject.audited.is_member[rows])
-        alike = results.references and results.references.matched
-        if better or (alike and reacts_otherwise(own, np.array(others), margin.std())):
-            sign = "tells its members apart better" if better else "behaves unlike references trained that way"
-            message = (
-                f"The audit read {length.tokens} tokens (from the {length.source}), but the model's fit doesn't bear that"
-                f" out: it {sign} on records {name}."
-            )
-            remedy = (
-                "Pass the --max-length and --max-target-length of training, and as one text all that carried its loss."
-            )
-            return found(blocker("length-conflict", message, remedy))
+        models, rows = (evidence.target, *evidence.references), reading.rows
+        claimed, other = (
+            np.array([m.outputs.margin[rows] for m in models]),
+            np.array([m[READINGS][name] for m in models]),
+        )
+        if tells_members_better(claimed, other, subject.audited.is_member[rows]):
+            sign = "it tells its members apart better"
+        elif results.references and results.references.matched and reacts_otherwise(claimed, other):
+            sign = "it behaves unlike references that were trained that way"
+        else:
+            continue
+        message = f"The audit read {length.tokens} tokens (from the {length.source}), which the model's fit belies:"
+        remedy = "Pass the --max-length and --max-target-length of training, and as one text all that carried its loss."
+        return found(blocker("length-conflict", f"{message} on records {name}, {sign}.", remedy))
     message = f"{cut:,} audited records are longer than {length.tokens} tokens, and only that much of each was scored."
     notes = [note("long-records", message, "If training read them by windows, pass --stride.")]
     witness = "The position rows bear" if agree else "The model's fit bears"
