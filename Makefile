@@ -20,7 +20,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/ppaudit demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # mypy and import-linter don't follow setuptools' package-dir, so they get a tree laid out as the wheel is.
 lint: $(VENV)/.dev
@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/check-jsonschema --builtin-schema vendor.gitlab-ci examples/gitlab-ci.yml
 
 benchmark: $(VENV)/.dev
-	for name in power speed calibration kinds studies; do $(BIN)/python benchmarks/$$name.py --data $(DATA) || exit; done
+	for name in power speed calibration passes kinds studies; do $(BIN)/python benchmarks/$$name.py --data $(DATA) || exit; done
 
 schemas: $(VENV)/.runtime
 	$(BIN)/ppaudit schema > docs/report.schema.json
