@@ -28,8 +28,8 @@ def _svg(figure: Any) -> str:
     import matplotlib
 
     text = io.StringIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of glyphs that the browser will have, though matplotlib lacks them
+    # It warns of glyphs that the browser will have, though matplotlib lacks them.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]
 
@@ -47,27 +47,18 @@ def roc(report: Report) -> str:
     results = [result for result in _leading(report) if result.roc]
     least = min((result.roc[0][0] for result in results), default=0.001)
     for place, result in enumerate(results):
-        named = (
-            {"color": _COLOURS[place], "lw": 2, "zorder": 9 - place}
-            if place < len(_COLOURS)
-            else {"color": "#c4c9d0", "lw": 1}
-        )
-        label = _label(result.name) if place < len(_COLOURS) else "other attacks" if place == len(_COLOURS) else None
-        plot.plot(*zip(*((x, max(y, least / 2)) for x, y in result.roc), strict=True), label=label, **named)
+        style = {"color": "#c4c9d0", "lw": 1, "label": "other attacks" if place == len(_COLOURS) else None}
+        if place < len(_COLOURS):
+            style = {"color": _COLOURS[place], "lw": 2, "zorder": 9 - place, "label": _label(result.name)}
+        plot.plot(*zip(*((x, max(y, least / 2)) for x, y in result.roc), strict=True), **style)
     plot.plot([least, 1], [least, 1], "--", color="#555", lw=1)
     if report.privacy and report.privacy.claimed_epsilon is not None:
         rates, claim = [least ** (1 - step / 200) for step in range(201)], report.privacy
         bound = [claim.highest_tpr(rate) for rate in rates]
         plot.plot(rates, bound, ":", color="black", lw=2, label=f"most that ε = {claim.claimed_epsilon:g} allows")
     plot.plot([0.01], [report.limits.tpr], "v", color="black", label="limit", zorder=10)
-    plot.set(
-        xscale="log",
-        yscale="log",
-        xlim=(least, 1),
-        ylim=(least, 1.1),
-        xlabel="Outsiders wrongly flagged",
-        ylabel="Members found",
-    )
+    plot.set(xscale="log", xlim=(least, 1), xlabel="Outsiders wrongly flagged")
+    plot.set(yscale="log", ylim=(least, 1.1), ylabel="Members found")
     for axis in (plot.xaxis, plot.yaxis):
         axis.set_major_formatter(lambda value, _: f"{value * 100:g}%")
     plot.minorticks_off()
@@ -80,11 +71,8 @@ def histograms(report: Report) -> str:
     shown = [(result.name, result.histogram) for result in _leading(report) if result.histogram][:3]
     figure, plots = _figure(6.4, 2.3, max(len(shown), 1))
     for plot, (name, bins) in zip(plots, shown, strict=False):
-        for counts, colour, label in (
-            (bins.members, _COLOURS[0], "members"),
-            (bins.non_members, _COLOURS[1], "others"),
-        ):
-            plot.stairs(counts, bins.edges, fill=True, alpha=0.5, color=colour, label=label)
+        plot.stairs(bins.members, bins.edges, fill=True, alpha=0.5, color=_COLOURS[0], label="members")
+        plot.stairs(bins.non_members, bins.edges, fill=True, alpha=0.5, color=_COLOURS[1], label="others")
         plot.set_title(_label(name), fontsize=10)
         plot.tick_params(labelsize=8)
         plot.locator_params(nbins=4)

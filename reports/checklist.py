@@ -38,10 +38,8 @@ def checks(report: Report) -> Iterator[Item]:
     for threat in (threat for threat in report.threats if threat.limit is not None):
         yield Item("threat", threat.name, threat.status, f"{threat.metric}: {number(threat.result)}")
     for finding in report.findings:
-        if finding.waiver:
-            yield Item(
-                "finding", finding.id, "waived", f"Waived until {finding.waiver.expires}: {finding.waiver.reason}"
-            )
+        if waiver := finding.waiver:
+            yield Item("finding", finding.id, "waived", f"Waived until {waiver.expires}: {waiver.reason}")
         else:
             status = "failed" if finding.severity == "high" else "blocked" if finding.blocks_pass else "note"
             yield Item("finding", finding.id, status, f"{finding.message} {finding.remedy}")
@@ -52,9 +50,8 @@ def junit(report: Report) -> str:
     listed, root = list(checks(report)), ElementTree.Element("testsuites")
     kinds = {"failures": "failure", "errors": "error", "skipped": "skipped"}
     counts = {name: str(sum(check.outcome == outcome for check in listed)) for name, outcome in kinds.items()}
-    suite = ElementTree.SubElement(
-        root, "testsuite", counts, name=printable(f"ppaudit {report.name}"), tests=str(len(listed))
-    )
+    title = printable(f"ppaudit {report.name}")
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=title, tests=str(len(listed)))
     for check in listed:
         case = ElementTree.SubElement(suite, "testcase", classname=f"ppaudit.{check.group}", name=printable(check.name))
         if check.outcome != "ok":
@@ -64,8 +61,6 @@ def junit(report: Report) -> str:
 
 
 def markdown(report: Report) -> str:
-    boxes = {"ok": "[x] ", "skipped": "Note, "}
-    lines = [
-        f"- {boxes.get(c.outcome, '[ ] ')}{c.group} **{escaped(c.name)}**: {sentence(c.detail)}" for c in checks(report)
-    ]
+    boxes, items = {"ok": "[x] ", "skipped": "Note, "}, checks(report)
+    lines = [f"- {boxes.get(c.outcome, '[ ] ')}{c.group} **{escaped(c.name)}**: {sentence(c.detail)}" for c in items]
     return "\n".join([f"# Privacy checklist: {escaped(report.name)}", "", *lines]) + "\n"

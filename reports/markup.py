@@ -11,9 +11,8 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<
 def html(page: Page) -> str:
     import jinja2
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ppaudit.reports"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
+    loader = jinja2.PackageLoader("ppaudit.reports")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["printable"] = printable
     environment.tests |= {"table": lambda block: isinstance(block, Table), "mark": lambda cell: isinstance(cell, Mark)}
     return environment.get_template("page.html.j2").render(page=page) + "\n"
@@ -40,11 +39,8 @@ def markdown_table(table: Table) -> str:
 
 
 def markdown_summary(page: Page, level: str = "#") -> list[str]:
-    parts = [
-        f"{level} Privacy audit: {escaped(page.title)}",
-        escaped(page.subtitle),
-        *(f"**{escaped(n)}**" for n in page.notices),
-    ]
+    parts = [f"{level} Privacy audit: {escaped(page.title)}", escaped(page.subtitle)]
+    parts += [f"**{escaped(notice)}**" for notice in page.notices]
     parts.append(f"**{page.verdict.upper()}.** {sentence(page.headline)}")
     for title, items in (("What to do next", page.next_steps), ("Why", page.reasons)):
         parts += [f"{level}# {title}", "\n".join(f"- {sentence(item)}" for item in items)] if items else []

@@ -18,8 +18,7 @@ def _text(cell: object) -> Text:
 
 def show(page: Page, console: Console) -> None:
     for section in (section for section in page.sections if section.brief):
-        table = next((block for block in section.blocks if isinstance(block, Table)), None)
-        if table:
+        if table := next((block for block in section.blocks if isinstance(block, Table)), None):
             shown = RichTable(title=_text(section.title), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
             for name in table.header:
                 shown.add_column(_text(name), overflow="fold")
@@ -30,6 +29,5 @@ def show(page: Page, console: Console) -> None:
     for title, items in (("Why", page.reasons), ("Next", page.next_steps)):
         lines += [Text(f"\n{title}", "underline"), *(_text(f"- {item}") for item in items)] if items else []
     verdict = Text(f"{page.verdict.upper()}: {printable(page.title)}")
-    console.print(
-        Panel(Text("\n").join(lines), title=verdict, title_align="left", border_style=_STYLES[MARKS[page.verdict].tone])
-    )
+    border = _STYLES[MARKS[page.verdict].tone]
+    console.print(Panel(Text("\n").join(lines), title=verdict, title_align="left", border_style=border))
