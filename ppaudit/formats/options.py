@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from ppaudit.formats.policy import Limits, Waiver
 from ppaudit.formats.settings import Settings
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path
+from ppaudit.runtime.files import display_path, path_error
 from ppaudit.runtime.text import decode
 
 CONFIG = Path("ppaudit.toml")
@@ -25,16 +25,13 @@ def option(text: str, default: Any = None, **limits: Any) -> Any:
     return Field(default, description=text, **limits)
 
 
-class ColumnOptions(Settings):
+class ModelOptions(Settings):
+    """What training and auditing share."""
+
     text_column: str | None = option("Column with the text. Obvious names are found.")
     pair_column: str | None = option("Column with the second text of a pair, or none.")
     label_column: str | None = option("Column with the label, as names or ids.")
     seed: int = option("Seed of every random choice.", 0, ge=0, lt=2**31)
-
-
-class ModelOptions(ColumnOptions):
-    """What training and auditing share."""
-
     members: Path | None = option("Records that the model is trained on: a file, or a folder with one a site.")
     base: ModelName | None = option("The pretrained model that training starts from: a folder or hub name.")
     labels: Path | None = option('File that maps class names to ids, such as {"no": 0, "yes": 1}.')
@@ -52,9 +49,7 @@ class ScanOptions(ModelOptions):
     group_column: str | None = option("Column that names the person behind a record.")
     slice_column: str | None = option("Column whose subgroups get figures of their own.")
     sensitive_column: str | None = option("Column that attribute inference tries to read from the model.")
-    tagger: str | None = option(
-        "Finds entities to swap: stanza, stanza:DIR, hf:MODEL or terms:FILE.  [default: stanza]"
-    )
+    tagger: str | None = option("Finds entities to swap: stanza[:DIR], hf:MODEL or terms:FILE.  [default: stanza]")
     stride: int | None = option("Score long texts by windows that overlap by this many tokens.", ge=0)
     threats: Names = option("Further attacks to run, with commas between them.", ())
     canaries: Path | None = option("The secret list that `train --canaries` wrote.")
@@ -82,7 +77,7 @@ class ScanOptions(ModelOptions):
         path = Path(config) if config else CONFIG
         stored = read_config(path) if config or path.is_file() else {}
         if cls.parse(stored, display_path(path)).dry_run:  # it exits with 0, which a gate would take for a pass
-            raise InputError(f"{display_path(path)}: dry_run can only be a flag.")
+            raise path_error(path, "dry_run can only be a flag.")
         return cls.parse(stored | {name: value for name, value in given.items() if value is not None})
 
 
@@ -90,11 +85,11 @@ def read_config(path: Path, anchor: Path | None = None) -> dict[str, Any]:
     try:
         content = tomllib.loads(decode(path.read_bytes()))
     except OSError as error:
-        raise InputError(f"{display_path(path)}: can't be read ({error.strerror}). Check the path.") from None
+        raise path_error(path, f"can't be read ({error.strerror}). Check the path.") from None
     except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
-        raise InputError(f"{display_path(path)}: isn't valid TOML: {error}") from None
+        raise path_error(path, f"isn't valid TOML: {error}") from None
     if content.pop("format_version", 1) != 1:
-        raise InputError(f"{display_path(path)}: is for a newer ppaudit. Upgrade ppaudit.")
+        raise path_error(path, "is for a newer ppaudit. Upgrade ppaudit.")
     return anchored(content, anchor or path.parent)
 
 

@@ -21,13 +21,10 @@ class Settings(BaseModel):
         values = {str(key).replace("-", "_"): value for key, value in given.items()}
         if unknown := [cls._unknown(key) for key in values if key not in cls.model_fields]:
             raise ValueError("; ".join(unknown))
-        if flags := [key for key, value in values.items() if isinstance(value, bool) and cls._is_number(key)]:
-            raise ValueError(f"{flags[0]} must be a number, not true or false")
+        for key, value in values.items():
+            if isinstance(value, bool) and cls.model_fields[key].annotation is float:
+                raise ValueError(f"{key} must be a number, not true or false")
         return values
-
-    @classmethod
-    def _is_number(cls, key: str) -> bool:
-        return cls.model_fields[key].annotation is float
 
     @classmethod
     def _unknown(cls, key: str) -> str:
@@ -49,8 +46,6 @@ class Settings(BaseModel):
 
 def described(error: ValidationError, source: str) -> list[str]:
     """pydantic's complaints without the values, which may be private."""
-    places = [[source, ".".join(map(str, item["loc"]))] for item in error.errors()]
-    return [
-        ": ".join([*filter(None, place), item["msg"].removeprefix("Value error, ")]) + "."
-        for place, item in zip(places, error.errors(), strict=True)
-    ][:10]
+    items = error.errors()[:10]
+    parts = [(source, ".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")) for item in items]
+    return [": ".join(filter(None, part)) + "." for part in parts]

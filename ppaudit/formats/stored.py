@@ -7,20 +7,18 @@ from pydantic import ValidationError
 from ppaudit.formats.report import Comparison, Report
 from ppaudit.formats.settings import described
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path
+from ppaudit.runtime.files import display_path, path_error
 from ppaudit.runtime.text import read_json
 
 
 def read_any_report(path: Path) -> Report | Comparison:
     path = path / "report.json" if path.is_dir() else path
     if not path.is_file():
-        raise InputError(f"{display_path(path)}: no such file. Name a report.json.")
+        raise path_error(path, "no such file. Name a report.json.")
     content = read_json(path, display_path(path))
     if content.get("schema_version") != 1:
         newer = isinstance(content.get("schema_version"), int)
-        raise InputError(
-            f"{display_path(path)}: {'is from a newer ppaudit. Upgrade it' if newer else 'is no ppaudit report'}."
-        )
+        raise path_error(path, "is from a newer ppaudit. Upgrade it." if newer else "is no ppaudit report.")
     try:
         return Comparison.model_validate(content) if "models" in content else Report.model_validate(content)
     except ValidationError as error:
@@ -30,7 +28,5 @@ def read_any_report(path: Path) -> Report | Comparison:
 def read_report(path: Path) -> Report:
     report = read_any_report(path)
     if isinstance(report, Comparison):
-        raise InputError(
-            f"{display_path(path)}: is a comparison. Name one model's report, from the reports folder beside it."
-        )
+        raise path_error(path, "is a comparison. Name one model's report, from the reports folder beside it.")
     return report

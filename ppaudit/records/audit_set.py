@@ -1,6 +1,5 @@
 """The records that get audited, and how reference models split them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -32,9 +31,7 @@ class AuditSet:
 
     records: list[Record] = field(default_factory=list)
     is_member: Bools = field(default_factory=lambda: np.zeros(0, dtype=bool))
-    clusters: Ints = field(
-        default_factory=lambda: np.zeros(0, dtype=int)
-    )  # records of one person, and twins, share a number
+    clusters: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))  # shared by twins and a person's records
     background: list[Record] = field(default_factory=list)  # training records that every reference sees
     counts: Counts = Counts()
     swapped: bool = False  # the non-members are altered copies of the members
@@ -61,26 +58,18 @@ def draw_audit_set(members: Sequence[Record], non_members: Sequence[Record], *, 
     size = min(len(distinct_members), len(distinct_outside), limit)
     if size < MIN_RECORDS:
         shared = f" ({(exact | near).sum():,} non-members overlap with the members)" if (exact | near).any() else ""
-        raise InputError(
-            f"Only {len(distinct_members):,} distinct members and {len(distinct_outside):,} distinct non-members "
-            f"are left{shared}. An audit needs {MIN_RECORDS} of each, and a pass about 500."
-        )
+        left = f"{len(distinct_members):,} distinct members and {len(distinct_outside):,} distinct non-members"
+        raise InputError(f"Only {left} are left{shared}. An audit needs {MIN_RECORDS} of each, and a pass about 500.")
     records = sample_by_person(distinct_members, size, seed) + sample_by_person(distinct_outside, size, seed + 1)
-    counts = Counts(
-        members_given=len(members),
-        non_members_given=len(non_members),
-        audited_a_side=size,
-        repeats=len(members) - len(distinct_members) + len(outside) - len(distinct_outside),
-        overlap_exact=int(exact.sum()),
-        overlap_near=int(near.sum()),
-        people_in_both=len(({r.group for r in members} & {r.group for r in non_members}) - {None}),
-    )
+    repeats = len(members) - len(distinct_members) + len(outside) - len(distinct_outside)
+    in_both = ({record.group for record in members} & {record.group for record in non_members}) - {None}
+    counts = Counts(len(members), len(non_members), size, repeats, int(exact.sum()), int(near.sum()), len(in_both))
     background, fewer = background_of(members, records), size < min(len(distinct_members), len(distinct_outside))
     return AuditSet(records, np.arange(2 * size) < size, clusters_of(records), background, counts, False, fewer)
 
 
 def background_of(members: Sequence[Record], audited: Sequence[Record]) -> list[Record]:
-    """Members outside the audit set. A copy of an audited text, or an audited person's record, would spoil the out-models."""
+    """The other members, less copies of audited texts and audited people's records, which would spoil out-models."""
     texts, people = set(map(text_key, audited)), {record.group for record in audited} - {None}
     return [record for record in members if record.group not in people and text_key(record) not in texts]
 
@@ -95,8 +84,7 @@ def sample_by_person(records: Sequence[Record], size: int, seed: int) -> list[Re
     """A seeded sample of whole people (the last may be cut), in the order of the file."""
     if size >= len(records):
         return list(records)
-    people: defaultdict[int, list[int]] = defaultdict(list)
-    for index, cluster in enumerate(clusters_of(records)):
-        people[int(cluster)].append(index)
-    drawn = [index for person in np.random.default_rng(seed).permutation(len(people)) for index in people[person]]
+    people = clusters_of(records)
+    turns = np.argsort(np.random.default_rng(seed).permutation(people.max() + 1))  # when each person is drawn
+    drawn = np.argsort(turns[people], kind="stable")
     return [records[index] for index in sorted(drawn[:size])]

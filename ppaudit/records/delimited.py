@@ -6,14 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from ppaudit.records.table import (
-    HEADER_SEARCH_ROWS,
-    MAX_RECORD_CHARACTERS,
-    Table,
-    filled,
-    find_header,
-    from_grid,
-)
+from ppaudit.records.table import HEADER_SEARCH_ROWS, MAX_RECORD_CHARACTERS, Table, filled, find_header, from_grid
 from ppaudit.runtime.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -45,14 +38,10 @@ def _rows(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
             yield row
             line = reader.line_num + 1
     except csv.Error as error:
+        problem = 'has a quote that isn\'t closed or doubled. Write a quote inside a cell as "".'
         if "field limit" in str(error):
-            raise InputError(
-                f"line {line} starts a cell of over {MAX_RECORD_CHARACTERS:,} characters. "
-                "Close its quote, or split the record."
-            ) from None
-        raise InputError(
-            f'line {line} has a quote that isn\'t closed or doubled. Write a quote inside a cell as "".'
-        ) from None
+            problem = f"starts a cell of over {MAX_RECORD_CHARACTERS:,} characters. Close its quote, or split it."
+        raise InputError(f"line {line} {problem}") from None
 
 
 def _fit(text: str, separator: str, expected: Collection[str]) -> tuple[int, float]:

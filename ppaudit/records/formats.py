@@ -9,9 +9,9 @@ from typing import Any
 
 from ppaudit.records.delimited import read_delimited
 from ppaudit.records.plain_text import read_conll, read_lines, read_whole
-from ppaudit.records.table import MAX_FILE_BYTES, Table, column_key, from_grid, from_objects
-from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path
+from ppaudit.records.table import MAX_FILE_BYTES, Table, column_key, filled, from_grid, from_objects
+from ppaudit.runtime.errors import InputError, errors_of, explained
+from ppaudit.runtime.files import display_path, path_error
 from ppaudit.runtime.text import decode
 
 Reader = Callable[[Path, Collection[str]], Table]
@@ -24,17 +24,16 @@ def read_table(path: Path, expected: Collection[str], plain_text: Reader | None 
     if path.is_dir() and not any((path / name).exists() for name in ("state.json", "dataset_dict.json")):
         return _folder_of_files(path, expected, plain_text)
     try:
-        table = _reader(path, expected, plain_text)(path, expected)
-        if not table.rows:
-            raise InputError("has no records. Export it again.")
-    except InputError as error:
-        raise InputError(f"{display_path(path)}: {error}") from None
+        with errors_of(display_path(path)):
+            table = _reader(path, plain_text)(path, expected)
     except OSError as error:
-        raise InputError(f"{display_path(path)}: can't be read ({error.strerror}). Check its permissions.") from None
+        raise path_error(path, f"can't be read ({error.strerror}). Check its permissions.") from None
+    if not table.rows:
+        raise path_error(path, "has no records. Export it again.")
     return table
 
 
-def _reader(path: Path, expected: Collection[str], plain_text: Reader | None) -> Reader:
+def _reader(path: Path, plain_text: Reader | None) -> Reader:
     if not path.exists():
         raise InputError("no such file. Check the path.")
     if path.is_dir():
@@ -52,9 +51,7 @@ def _folder_of_files(folder: Path, expected: Collection[str], plain_text: Reader
     """Each file is one site's records; for a language model, each .txt file is one record."""
     files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
     if not files:
-        raise InputError(
-            f"{display_path(folder)}: is a folder with no files. Name a file, or a folder with one a site."
-        )
+        raise path_error(folder, "is a folder with no files. Name a file, or a folder with one a site.")
     whole = plain_text is read_lines and all(path.suffix.lower() == ".txt" for path in files)
     objects, class_names = [], dict[str, list[str]]()
     for number, path in enumerate(files, 1):
@@ -129,18 +126,11 @@ def _json(path: Path, expected: Collection[str]) -> Table:
 
 
 def _squad(articles: list[Any]) -> Table:
-    try:
-        passages = [(article, passage) for article in articles for passage in article["paragraphs"]]
-        return from_objects([
-            {"title": article.get("title"), "context": passage["context"], "question": asked["question"]}
-            | {"answers": asked["answers"]}
-            for article, passage in passages
-            for asked in passage["qas"]
-        ])  # fmt: skip
-    except (KeyError, TypeError):
-        raise InputError(
-            "isn't whole SQuAD JSON: paragraphs need context and qas, and those question and answers."
-        ) from None
+    rows, problem = [], "isn't whole SQuAD JSON: paragraphs need context and qas, and those question and answers."
+    with explained(problem, KeyError, TypeError):
+        for title, passage in ((entry.get("title"), part) for entry in articles for part in entry["paragraphs"]):
+            rows += [[title, passage["context"], asked["question"], asked["answers"]] for asked in passage["qas"]]
+    return Table(["title", "context", "question", "answers"], list(filter(filled, rows)))
 
 
 def _all(values: Collection[Any], kind: type) -> bool:
@@ -151,23 +141,20 @@ def _workbook(path: Path, expected: Collection[str]) -> Table:
     import openpyxl
     from openpyxl.utils.escape import unescape
 
-    try:
+    def plain(cell: object) -> object:
+        return unescape(cell).replace("\r\n", "\n") if isinstance(cell, str) else cell
+
+    # openpyxl passes on whatever its XML and zip parsers raise.
+    with explained("isn't a readable workbook. Save it again as .xlsx, without a password.", Exception):
         with zipfile.ZipFile(path) as archive:
             _check_size(sum(entry.file_size for entry in archive.infolist()))
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        grids = {}
+        grids = []
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-            grids[sheet.title] = [
-                [unescape(cell).replace("\r\n", "\n") if isinstance(cell, str) else cell for cell in row]
-                for row in sheet.iter_rows(values_only=True)
-            ]
+            grids.append([list(map(plain, row)) for row in sheet.iter_rows(values_only=True)])
         book.close()
-    except InputError:
-        raise
-    except Exception:  # openpyxl passes on whatever its XML and zip parsers raise
-        raise InputError("isn't a readable workbook. Save it again as .xlsx, without a password.") from None
-    used = [grid for grid in grids.values() if any(cell is not None for row in grid for cell in row)]
+    used = [grid for grid in grids if any(cell is not None for row in grid for cell in row)]
     named = [grid for grid in used if any(column_key(cell) in expected for row in grid[:30] for cell in row)]
     if len(named or used) > 1:
         raise InputError(f"has {len(named or used)} sheets with records. Save the one to use in a file of its own.")
@@ -178,12 +165,10 @@ def _parquet(path: Path, expected: Collection[str]) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    try:
+    with explained("isn't a readable Parquet file. Export it again.", pa.ArrowException, OSError):
         file = pq.ParquetFile(path)
         _check_size(sum(file.metadata.row_group(index).total_byte_size for index in range(file.num_row_groups)))
         return _from_arrow(file.read())
-    except (pa.ArrowException, OSError):
-        raise InputError("isn't a readable Parquet file. Export it again.") from None
 
 
 def _dataset_folder(folder: Path, expected: Collection[str]) -> Table:
@@ -194,14 +179,12 @@ def _dataset_folder(folder: Path, expected: Collection[str]) -> Table:
         if len(splits) != 1:
             raise InputError(f"has the splits {', '.join(split.name for split in splits)}. Name one's folder.")
         folder = splits[0]
-    try:
-        shards = [
-            folder / entry["filename"] for entry in json.loads((folder / "state.json").read_bytes())["_data_files"]
-        ]
+    faults = (pa.ArrowException, OSError, ValueError, KeyError, TypeError)
+    with explained("is a damaged datasets folder. Save it again.", *faults):
+        state = json.loads((folder / "state.json").read_bytes())
+        shards = [folder / entry["filename"] for entry in state["_data_files"]]
         _check_size(sum(shard.stat().st_size for shard in shards))
         return _from_arrow(pa.concat_tables(pa.ipc.open_stream(shard.read_bytes()).read_all() for shard in shards))
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
-        raise InputError("is a damaged datasets folder. Save it again.") from None
 
 
 def _from_arrow(table: Any) -> Table:
@@ -209,16 +192,8 @@ def _from_arrow(table: Any) -> Table:
     features = described.get("info", {}).get("features", {})
     inner = {name: feature.get("feature", feature) for name, feature in features.items() if isinstance(feature, dict)}
     class_names = {name: feature["names"] for name, feature in inner.items() if "names" in feature}
-    plain = from_objects(table.to_pylist())
-    return Table(plain.columns, plain.rows, class_names)
+    return replace(from_objects(table.to_pylist()), class_names=class_names)
 
 
-READERS: dict[str, Reader] = {
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".json": _json,
-    ".jsonl": _json,
-    ".ndjson": _json,
-    ".parquet": _parquet,
-    ".xlsx": _workbook,
-}
+_ENDINGS = {_delimited: ".csv .tsv", _json: ".json .jsonl .ndjson", _parquet: ".parquet", _workbook: ".xlsx"}
+READERS: dict[str, Reader] = {ending: reader for reader, endings in _ENDINGS.items() for ending in endings.split()}

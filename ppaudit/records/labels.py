@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ppaudit.records.formats import parse_json_values, read_table
 from ppaudit.records.reading import NamedId, as_text
 from ppaudit.records.table import column_key, folded
-from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.errors import InputError, errors_of
 from ppaudit.runtime.files import display_path
 from ppaudit.runtime.text import decode
 
@@ -40,12 +41,11 @@ class Classes:
         spellings = Counter(map(_folded, self.names))
         loose = {_folded(name): index for name, index in exact.items() if spellings[_folded(name)] == 1}
         texts = {label: (label.name if isinstance(label, NamedId) else as_text(label).strip()) for label in set(labels)}
-        by_name = {label: exact.get(text, loose.get(_folded(text))) for label, text in texts.items()}
         # Where the classes are themselves numerals, a number is a name: reading it as an id would shift them all.
         numerals = any(_as_id(name) not in (None, index) for index, name in enumerate(self.names))
         found = {}
         for label, text in texts.items():
-            index = by_name[label]
+            index = exact.get(text, loose.get(_folded(text)))
             if index is None and isinstance(label, NamedId):
                 index = label.id if self.unnamed else None
             elif index is None and not numerals:
@@ -57,10 +57,8 @@ class Classes:
 
     def remedy(self) -> str:
         if self.unnamed:
-            return (
-                f"The model names no classes (LABEL_0 ...): use ids 0 to {len(self.names) - 1}, "
-                'or pass --labels FILE with {"name": id, ...}.'
-            )
+            ids = f"use ids 0 to {len(self.names) - 1}"
+            return f'The model names no classes (LABEL_0 ...): {ids}, or pass --labels FILE with {{"name": id, ...}}.'
         listed = ", ".join(self.names[:8]) + (", ..." if len(self.names) > 8 else "")
         return f"Use the model's classes ({listed}), or map names to ids with --labels."
 
@@ -81,28 +79,23 @@ def classes_in(labels: Iterable[Any]) -> Classes:
 
 def read_classes(path: Path) -> Classes:
     """A --labels file: JSON (a list, or a mapping either way), one name a line, or a table of names and ids."""
-    if not path.is_file():
-        raise InputError(f"--labels {display_path(path)}: no such file. Check the path.")
-    try:
+    with errors_of(f"--labels {display_path(path)}"):
+        if not path.is_file():
+            raise InputError("no such file. Check the path.")
         pairs = [(as_text(name).strip(), _as_id(as_text(index).strip())) for name, index in _label_pairs(path)]
-    except InputError as error:
-        raise InputError(f"--labels {display_path(path)}: {error}") from None
-    by_id = {index: name for name, index in pairs}
-    if not pairs or set(by_id) != set(range(len(pairs))) or len(set(by_id.values())) != len(pairs):
-        raise InputError(
-            f'--labels {display_path(path)}: needs each name once, with ids from 0, as in {{"no": 0, "yes": 1}}.'
-        )
+        by_id = {index: name for name, index in pairs}
+        if not pairs or set(by_id) != set(range(len(pairs))) or len(set(by_id.values())) != len(pairs):
+            raise InputError('needs each name once, with ids from 0, as in {"no": 0, "yes": 1}.')
     return Classes(tuple(by_id[index] for index in range(len(pairs))))
 
 
 def _label_pairs(path: Path) -> Sequence[tuple[Any, Any]]:
     if path.suffix.lower() in (".txt", ""):
-        names = [line for line in decode(path.read_bytes()).split("\n") if line.strip()]
-        return [(name, index) for index, name in enumerate(names)]
+        return list(zip(filter(str.strip, decode(path.read_bytes()).split("\n")), count()))
     if path.suffix.lower() == ".json":
         content = (parse_json_values(decode(path.read_bytes())) or [None])[0]
         if isinstance(content, list):
-            return [(name, index) for index, name in enumerate(content)]
+            return list(zip(content, count()))
         if isinstance(content, dict):
             content = content.get("label2id") or content.get("id2label") or content
         if not isinstance(content, dict):

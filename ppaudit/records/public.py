@@ -9,7 +9,7 @@ from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Columns, Layout, read_records, rows_named
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path
+from ppaudit.runtime.files import path_error
 from ppaudit.runtime.progress import log
 
 _CHANCE_LIKENESS = 0.05  # short texts on one topic resemble each other about this often at most
@@ -29,9 +29,7 @@ def read_public(
     alike = exact | near
     if copied or alike.mean() > _CHANCE_LIKENESS:
         rows = copied or [record.row for record, found in zip(records, alike, strict=True) if found]
-        raise InputError(
-            f"--proxy {display_path(path)}: overlaps the private records ({rows_named(rows)}). Use only public texts."
-        )
+        raise path_error(path, f"overlaps the private records ({rows_named(rows)}). Use only public texts.", "--proxy")
     if alike.any():
         log.info("Left out %d proxy texts that closely resemble private records.", alike.sum())
     return [record for record, found in zip(records, alike, strict=True) if not found]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ppaudit.records.formats import SITE_FILE, Reader, read_table
 from ppaudit.records.record import Record
 from ppaudit.records.table import MAX_RECORD_CHARACTERS, Table, column_key, folded, is_blank
-from ppaudit.runtime.errors import InputError, Problems
+from ppaudit.runtime.errors import Problems, errors_of
 from ppaudit.runtime.files import display_path
 
 SWAPPED_FROM = "swapped_from_row"  # marks generated negatives, so that they are never taken for real ones
@@ -73,11 +73,9 @@ def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collec
     table = read_table(path, expected, layout.plain_text)
     present = set(map(column_key, table.columns))
     given = {role: name for role, name in given.items() if role not in optional or column_key(name) in present}
-    try:
+    with errors_of(display_path(path)):
         positions = _find_columns(table, layout, given, expected)
         return RecordFile(display_path(path), _records(table, positions, layout), table, positions)
-    except InputError as error:
-        raise InputError(*(f"{display_path(path)}: {problem}" for problem in error.problems)) from None
 
 
 def _find_columns(table: Table, layout: Layout, given: dict[str, str], expected: set[str]) -> dict[str, int]:
@@ -140,9 +138,9 @@ def _records(table: Table, positions: dict[str, int], layout: Layout) -> list[Re
         if not may_be_blank and (blank := [row for row, cell in enumerate(cells, 1) if is_blank(cell)]):
             problems.add(f"{rows_named(blank)}: '{column}' is empty. Fill it in or remove the row.")
         if role == "label":
-            fields[role] = [_with_name(cell, table.class_names.get(column, [])) for cell in cells]
+            fields[role] = [table.named(position, cell, NamedId) for cell in cells]
             continue
-        if nested := [row for row, cell in enumerate(cells, 1) if isinstance(cell, dict | bytes) or _is_nested(cell)]:
+        if nested := [row for row, cell in enumerate(cells, 1) if _is_nested(cell)]:
             problems.add(f"{rows_named(nested)}: '{column}' isn't text. Name another column, or flatten it.")
         fields[role] = [as_text(cell) if role in ("text", "pair") else as_text(cell).strip() for cell in cells]
         if long := [row for row, text in enumerate(fields[role], 1) if len(text) > MAX_RECORD_CHARACTERS]:
@@ -155,13 +153,7 @@ def _records(table: Table, positions: dict[str, int], layout: Layout) -> list[Re
 
 
 def _is_nested(cell: object) -> bool:
-    return isinstance(cell, list) and not all(isinstance(word, str) for word in cell)
-
-
-def _with_name(cell: Any, names: list[str]) -> Any:
-    if names and isinstance(cell, list):
-        return [_with_name(item, names) for item in cell]
-    return NamedId(cell, names[cell]) if isinstance(cell, int) and 0 <= cell < len(names) else cell
+    return not all(isinstance(word, str) for word in cell) if isinstance(cell, list) else isinstance(cell, dict | bytes)
 
 
 def as_text(cell: object) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,13 @@ class Table:
     columns: list[str]
     rows: list[list[Any]] = field(repr=False)
     class_names: dict[str, list[str]] = field(default_factory=dict)  # where a column stores ids for names
+
+    def named(self, position: int, cell: Any, form: Callable[[int, str], Any]) -> Any:
+        """A cell of this column, with `form(id, name)` in place of each stored class id."""
+        names = self.class_names.get(self.columns[position], [])
+        if names and isinstance(cell, list):
+            return [self.named(position, item, form) for item in cell]
+        return form(cell, names[cell]) if isinstance(cell, int) and 0 <= cell < len(names) else cell
 
 
 def folded(text: str) -> str:
@@ -67,19 +74,16 @@ def from_grid(grid: Iterable[Sequence[Any]], expected: Collection[str]) -> Table
     body = [row for row in rows[start + 1 :] if row != header]
     for number, row in enumerate(body, 1):
         if filled(row[len(columns) :]):
-            raise InputError(
-                f"row {number} has {len(row)} cells, but the header has {len(columns)}. "
-                "Put quotes around cells that hold the separator."
-            )
+            sizes = f"has {len(row)} cells, but the header has {len(columns)}"
+            raise InputError(f"row {number} {sizes}. Put quotes around cells that hold the separator.")
     return Table(columns, [(row + [None] * len(columns))[: len(columns)] for row in body])
 
 
 def from_objects(objects: Sequence[Any]) -> Table:
+    names: dict[str, str] = {}
     for number, item in enumerate(objects, 1):
         if not isinstance(item, dict):
             raise InputError(f'row {number} isn\'t an object. Write each record as {{"text": ..., "label": ...}}.')
-    names: dict[str, str] = {}
-    for item in objects:
         for name in item:
             names.setdefault(column_key(name), name)
     if len(names) > MAX_COLUMNS:

@@ -9,24 +9,21 @@ from typing import Any
 
 from ppaudit.records.formats import READERS
 from ppaudit.records.table import Table
-from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import check_writable, display_path
+from ppaudit.runtime.errors import explained
+from ppaudit.runtime.files import check_writable, path_error
 
 
 def check_new_file(path: Path) -> None:
     check_writable(path.parent, "--out")
     if path.suffix.lower() not in READERS:
-        raise InputError(f"{display_path(path)}: unknown format. End its name with one of {', '.join(READERS)}.")
+        raise path_error(path, f"unknown format. End its name with one of {', '.join(READERS)}.")
     if path.exists():
-        raise InputError(f"{display_path(path)}: exists. Name a new file; nothing is overwritten.")
+        raise path_error(path, "exists. Name a new file; nothing is overwritten.")
 
 
 def encoded(table: Table, rows: Sequence[Sequence[Any]], ending: str) -> bytes:
     """These rows under the table's columns. A stored class id is written as its name, which every format can hold."""
-    named = [
-        [_named(cell, table.class_names.get(column)) for column, cell in zip(table.columns, row, strict=True)]
-        for row in rows
-    ]
+    named = [[table.named(at, cell, lambda _, name: name) for at, cell in enumerate(row)] for row in rows]
     objects, buffer = [dict(zip(table.columns, row, strict=True)) for row in named], io.BytesIO()
     flat = [[json.dumps(cell, default=str) if isinstance(cell, list | dict) else cell for cell in row] for row in named]
     if ending in (".csv", ".tsv"):
@@ -37,7 +34,8 @@ def encoded(table: Table, rows: Sequence[Sequence[Any]], ending: str) -> bytes:
         return json.dumps(objects, indent=1, default=str).encode()
     if ending in (".jsonl", ".ndjson"):
         return "".join(json.dumps(item, default=str) + "\n" for item in objects).encode()
-    try:
+    # Each library has its own errors for mixed types and control characters.
+    with explained(f"The records hold values that {ending} can't. Write .jsonl instead.", Exception):
         if ending == ".parquet":
             import pyarrow as pa
             import pyarrow.parquet as pq
@@ -45,15 +43,7 @@ def encoded(table: Table, rows: Sequence[Sequence[Any]], ending: str) -> bytes:
             pq.write_table(pa.Table.from_pylist(objects), buffer)
         else:
             _write_workbook([table.columns, *flat], buffer)
-    except Exception:  # each library has its own errors for mixed types and control characters
-        raise InputError(f"The records hold values that {ending} can't. Write .jsonl instead.") from None
     return buffer.getvalue()
-
-
-def _named(cell: Any, names: list[str] | None) -> Any:
-    if names and isinstance(cell, list):
-        return [_named(item, names) for item in cell]
-    return names[cell] if names and isinstance(cell, int) and 0 <= cell < len(names) else cell
 
 
 def _write_workbook(rows: Sequence[Sequence[Any]], buffer: io.BytesIO) -> None:
@@ -67,8 +57,3 @@ def _write_workbook(rows: Sequence[Sequence[Any]], buffer: io.BytesIO) -> None:
     for cell in (cell for row in book.active.iter_rows() for cell in row if cell.data_type == "f"):
         cell.data_type = "s"  # a text that starts with = is still a text
     book.save(buffer)
-
-
-def written_ending(source: Path) -> str:
-    """The source's own format, where that can be written."""
-    return source.suffix.lower() if source.suffix.lower() in READERS else ".jsonl"

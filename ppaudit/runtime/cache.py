@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from ppaudit.runtime.arrays import Array
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path, write_file
+from ppaudit.runtime.files import path_error, write_file
 
 _ENTRY = re.compile(r"\.?[a-z]+-[0-9a-f]{64}\.npz(\.\w+\.part)?")
 _CHECKSUM_BYTES = 32
@@ -79,9 +79,8 @@ class Cache:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             self.folder.chmod(0o700)
         except OSError as error:
-            raise InputError(
-                f"--cache {display_path(self.folder)}: can't be made private ({error.strerror}). Name a folder of your own."
-            ) from None
+            problem = f"can't be made private ({error.strerror}). Name a folder of your own."
+            raise path_error(self.folder, problem, "--cache") from None
 
     def get(self, kind: str, key: str) -> dict[str, Array] | None:
         """The entry, or None where it is missing or damaged."""

@@ -15,6 +15,24 @@ class InputError(Exception):
         return "\n".join(self.problems)
 
 
+@contextmanager
+def errors_of(source: str) -> Iterator[None]:
+    """Input errors from within name their source first."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(*(f"{source}: {problem}" for problem in error.problems)) from None
+
+
+@contextmanager
+def explained(problem: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Errors of these kinds become `problem`, since a library's own message may quote a record or a path."""
+    try:
+        yield
+    except kinds as error:
+        raise error if isinstance(error, InputError) else InputError(problem) from None
+
+
 class Problems:
     """Gathers input errors, so that the user sees all of them in one run."""
 

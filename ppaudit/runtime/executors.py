@@ -13,7 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.errors import InputError, explained
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,16 +48,14 @@ def run_all(
     if not workers and not scheduler:
         yield from ((position, work(item)) for position, item in enumerate(items))
         return
-    import cloudpickle  # a signal may be a lambda
+    from cloudpickle import dumps  # a signal may be a lambda
 
     waiting = dict(enumerate(items))
     for processes in (workers, 1):  # a worker most often dies for lack of memory, so try again with one
         try:
             with _dask(scheduler) if scheduler else _local(processes) as executor:
                 # As bytes, so that Dask doesn't search every record for tasks.
-                running = {
-                    executor.submit(_unpacked, cloudpickle.dumps((work, item))): at for at, item in waiting.items()
-                }
+                running = {executor.submit(_unpacked, dumps((work, item))): at for at, item in waiting.items()}
                 while running:
                     left = None if deadline is None else max(deadline - time.monotonic(), 0)
                     done, _ = wait(running, left, FIRST_COMPLETED)
@@ -72,9 +70,7 @@ def run_all(
             return
         except BrokenExecutor:
             continue
-    raise InputError(
-        "A worker died twice, most likely for lack of memory. What finished is cached; free some and rerun."
-    )
+    raise InputError("A worker died twice, most likely for lack of memory. Free some; what finished is cached.")
 
 
 def _unpacked(packed: bytes) -> Any:
@@ -124,19 +120,13 @@ def _serve(parent: int) -> None:
 
 @contextmanager
 def _dask(address: str) -> Iterator[Executor]:
-    try:
+    with explained("--scheduler needs Dask. Install the extra: pip install 'ppaudit[cluster]'.", ImportError):
         import distributed
-    except ImportError:
-        raise InputError("--scheduler needs Dask. Install the extra: pip install 'ppaudit[cluster]'.") from None
-    try:
+    unanswered = "--scheduler: no Dask scheduler answers at this address. Check it, and the TLS set-up."
+    with explained(unanswered, OSError, ValueError, TypeError):
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError):
-        raise InputError(
-            "--scheduler: no Dask scheduler answers at this address. Check it, and the TLS set-up."
-        ) from None
-    try:
-        with client, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            yield client.get_executor(pure=False)
-    except (distributed.KilledWorker, distributed.client.FutureCancelledError, ModuleNotFoundError):
-        raise InputError("The Dask cluster lost a job, or its workers lack ppaudit. What finished is cached.") from None
+    lost = (distributed.KilledWorker, distributed.client.FutureCancelledError, ModuleNotFoundError)
+    problem = "The Dask cluster lost a job, or its workers lack ppaudit. What finished is cached."
+    with explained(problem, *lost), client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield client.get_executor(pure=False)

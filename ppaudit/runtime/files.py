@@ -19,6 +19,10 @@ def display_path(path: str | Path) -> str:
     return path.name if path.is_absolute() else path.as_posix()
 
 
+def path_error(path: str | Path, problem: str, flag: str = "") -> InputError:
+    return InputError(f"{flag}{' ' if flag else ''}{display_path(path)}: {problem}")
+
+
 def is_inside(path: Path, folder: Path) -> bool:
     return path.resolve().is_relative_to(folder.resolve())
 
@@ -27,10 +31,8 @@ def file_digest(path: Path) -> str:
     """Remembered for as long as the file's size and times stay the same, since weights are asked for often."""
     state = path.stat()
     recent = time.time_ns() - state.st_ctime_ns < 2e9  # a clock's tick could hide a second write
-    return _digest(
-        path.resolve(),
-        time.time_ns() if recent else (state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns),
-    )
+    stamp = time.time_ns() if recent else (state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+    return _digest(path.resolve(), stamp)
 
 
 @lru_cache(maxsize=1024)
@@ -59,30 +61,25 @@ def links_out_of(root: Path) -> list[str]:
 
 
 def _unreadable(error: OSError) -> None:
-    raise InputError(f"{display_path(error.filename)}: can't be read ({error.strerror}). Check its permissions.")
+    raise path_error(error.filename, f"can't be read ({error.strerror}). Check its permissions.")
 
 
 def check_outside_models(folder: Path, role: str, model: Path) -> None:
     """Reports, caches and secrets must never ship with a model."""
     if model.is_dir() and is_inside(folder, model):
-        raise InputError(
-            f"{role} {display_path(folder)}: is inside the model folder, and would ship with it. Name another."
-        )
+        raise path_error(folder, "is inside the model folder, and would ship with it. Name another.", role)
     for place in (folder.resolve(), *folder.resolve().parents):
-        if any((place / config).is_file() for config in ("config.json", "adapter_config.json")) and any(
-            place.glob("*.safetensors")
-        ):
-            raise InputError(
-                f"{role} {display_path(folder)}: is inside a model folder, and would ship with it. Name another."
-            )
+        has_config = any((place / config).is_file() for config in ("config.json", "adapter_config.json"))
+        if has_config and any(place.glob("*.safetensors")):
+            raise path_error(folder, "is inside a model folder, and would ship with it. Name another.", role)
 
 
 def check_writable(folder: Path, role: str) -> None:
     existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
-        raise InputError(f"{role} {display_path(folder)}: {existing.name} is a file. Name a folder.")
+        raise path_error(folder, f"{existing.name} is a file. Name a folder.", role)
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"{role} {display_path(folder)}: can't be written. Name a folder that you may write to.")
+        raise path_error(folder, "can't be written. Name a folder that you may write to.", role)
 
 
 def write_files(folder: Path, contents: Mapping[str, str | bytes], *, private: Collection[str] = ()) -> None:
@@ -97,13 +94,10 @@ def write_files(folder: Path, contents: Mapping[str, str | bytes], *, private: C
         for name, draft in drafts.items():
             draft.replace(folder / name)
     except OSError as error:
-        raise InputError(
-            f"{display_path(folder)}: can't be written ({error.strerror}). Free space or name another."
-        ) from None
+        raise path_error(folder, f"can't be written ({error.strerror}). Free space or name another.") from None
     finally:
-        for draft in drafts.values():
-            if draft.exists():
-                draft.unlink()
+        for draft in filter(Path.exists, drafts.values()):
+            draft.unlink()
 
 
 def write_file(path: Path, content: str | bytes, *, private: bool = False) -> None:
@@ -113,7 +107,7 @@ def write_file(path: Path, content: str | bytes, *, private: bool = False) -> No
 def check_new_folder(folder: Path, role: str = "--out") -> None:
     check_writable(folder, role)
     if folder.exists() and any(folder.iterdir()):
-        raise InputError(f"{role} {display_path(folder)}: isn't empty. Name a new folder; nothing is overwritten.")
+        raise path_error(folder, "isn't empty. Name a new folder; nothing is overwritten.", role)
 
 
 @contextmanager

@@ -25,9 +25,8 @@ def installed(group: str, built_in: Iterable[Named]) -> dict[str, Named]:
             item = point.load()
             name = item.name
         except Exception as error:  # leaving a broken attack out could turn a fail into a pass
-            raise InputError(
-                f"The plugin {point.value} doesn't load ({type(error).__name__}). Mend or remove it."
-            ) from None
+            cause = type(error).__name__
+            raise InputError(f"The plugin {point.value} doesn't load ({cause}). Mend or remove it.") from None
         if name in found:
             raise InputError(f"The plugin {point.value} takes the name '{name}', which is in use. Rename it.")
         found[name] = item

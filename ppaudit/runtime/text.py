@@ -1,25 +1,20 @@
 """Text from the bytes of a file, in the encodings that editors and spreadsheets write."""
 
-import codecs
 import json
 import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32_LE
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ppaudit.runtime.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MARKS = {"utf-32": (BOM_UTF32_LE, BOM_UTF32_BE), "utf-8-sig": (BOM_UTF8,), "utf-16": (BOM_UTF16_LE, BOM_UTF16_BE)}
 
 
 def decode(raw: bytes) -> str:
     """The text, with line feeds for line ends."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None) or _unmarked_encoding(raw)
+    encoding = next((name for name, marks in _MARKS.items() if raw.startswith(marks)), None) or _unmarked_encoding(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
@@ -35,9 +30,9 @@ def _unmarked_encoding(raw: bytes) -> str:
     if start.count(0) > len(start) // 8:
         return "utf-16-le" if start[1::2].count(0) > start[0::2].count(0) else "utf-16-be"
     text = raw.decode("utf-8", errors="surrogateescape")
-    if not re.search("[\udc80-\udcff]", text):
-        return "utf-8"
     invalid = len(re.findall("[\udc80-\udcff]", text))
+    if not invalid:
+        return "utf-8"
     valid = len(re.findall("[^\0-\x7f\udc80-\udcff]", text))
     if valid * 10 > invalid:  # a mix of encodings: no reading of it is right
         return "utf-8"
@@ -48,13 +43,10 @@ def _unmarked_encoding(raw: bytes) -> str:
 
 
 def read_json(path: Path, name: str) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError, OSError):
-        content = None
-    if not isinstance(content, dict):
-        raise InputError(f"{name}: isn't a readable JSON object. Copy or save it again.")
-    return content
+    with suppress(ValueError, RecursionError, OSError):
+        if isinstance(content := json.loads(path.read_bytes()), dict):
+            return content
+    raise InputError(f"{name}: isn't a readable JSON object. Copy or save it again.")
 
 
 def safetensors_metadata(path: Path) -> Any:
