@@ -23,17 +23,9 @@ _FEWEST_MATCHED = 100  # records in all
 Curves = Mapping[str, Roc]
 
 
-def adjust(
-    raw: Curves,
-    audited: AuditSet,
-    attacks: Sequence[Attack],
-    evidence: Evidence,
-    trusted: Evidence,
-    shift: Floats | None,
-    unseen_swaps: Curves | None,
+def for_shift(
+    raw: Curves, audited: AuditSet, attacks: Sequence[Attack], trusted: Evidence, shift: Floats | None
 ) -> Adjustment:
-    if audited.swapped:
-        return _for_swaps(raw, audited, attacks, evidence, unseen_swaps)
     if shift is None:
         return Adjustment(raw, kept=np.ones(len(audited.records), dtype=bool))
     if_unseen, members = {}, audited.is_member
@@ -41,7 +33,7 @@ def adjust(
         if attack.scores_if_unseen and (without := attack.scores_if_unseen(trusted, members)) is not None:
             scores = np.concatenate([raw[attack.name].scores[members], without[members]])
             if_unseen[attack.name] = Roc(scores, members, np.tile(audited.clusters[members], 2))
-    kept = matched_subsample(shift, members, evidence.seed)
+    kept = matched_subsample(shift, members, trusted.seed)
     if kept.sum() < max(min(_FEWEST_MATCHED, len(kept) / 2), 0.1 * len(kept), 2 * MIN_RECORDS):
         how = "against the scores that the members would get had they been left out"
         return Adjustment(if_unseen, how, if_unseen=if_unseen, glaring_only=True)
@@ -49,7 +41,7 @@ def adjust(
     return Adjustment({name: curve.subset(kept) for name, curve in raw.items()}, how, kept, if_unseen)
 
 
-def _for_swaps(
+def for_swaps(
     raw: Curves, audited: AuditSet, attacks: Sequence[Attack], evidence: Evidence, unseen: Curves | None
 ) -> Adjustment:
     """Swapped text looks unnatural to any model. `unseen` has the attacks' curves on swaps of unseen records."""

@@ -8,6 +8,7 @@ import numpy as np
 from ppaudit.api.check import Adjustment, Results
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
+from ppaudit.audit.adjustment import Curves
 from ppaudit.formats.policy import RocLimits
 from ppaudit.formats.report import Breakdown, Status, Subgroup
 from ppaudit.records.audit_set import AuditSet
@@ -78,20 +79,15 @@ def _sites(subject: Subject) -> dict[str, Bools]:
     return {name: rows | (~audited.is_member & (rows <= audited.is_member).all()) for name, rows in groups.items()}
 
 
-def by_slice(
-    groups: Groups, raw: Mapping[str, Roc], adjustment: Adjustment, limits: RocLimits | None, tail: float
-) -> Breakdown:
+def by_slice(groups: Groups, raw: Curves, adjusted: Adjustment, limits: RocLimits | None, tail: float) -> Breakdown:
     """Each subgroup by the attack that is worst for it."""
-    shown = []
+    shown, held = [], None if adjusted.kept is None else limits
     for name, rows in groups.items():
-        rows = rows if adjustment.kept is None else rows & adjustment.kept
+        rows = rows if adjusted.kept is None else rows & adjusted.kept
         if not _large_enough(next(iter(raw.values())), rows):
             continue
         curves = {attack: curve.subset(rows) for attack, curve in raw.items()}
-        judged = {
-            a: status(c, limits, tail) if limits and adjustment.kept is not None else "not-judged"
-            for a, c in curves.items()
-        }
+        judged = {attack: status(curve, held, tail) if held else "not-judged" for attack, curve in curves.items()}
         worst = max(curves, key=lambda attack: (_WEIGHT[judged[attack]], curves[attack].area))
         shown.append(subgroup(name, worst, curves[worst], judged[worst]))
     return Breakdown(by="slice", groups=shown, left_out=len(groups) - len(shown))

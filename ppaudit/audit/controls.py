@@ -15,6 +15,7 @@ from ppaudit.runtime.arrays import Floats
 from ppaudit.stats.roc import Roc
 
 SHIFT_AUC = 0.55
+_BLIND = "A classifier of the text, its length and its label, with no model."
 _MOST_CHARACTERS = 20_000
 
 
@@ -25,9 +26,7 @@ class Controls:
 
 
 def run_controls(audited: AuditSet, evidence: Evidence, base_vectors: Floats | None) -> Controls:
-    scores = {
-        ("blind", "A classifier of the text, its length and its label, with no model."): _blind(audited, evidence)
-    }
+    scores = {("blind", _BLIND): _blind(audited, evidence)}
     if base_vectors is not None:
         scores["base-probe", "The probe on the untouched base model."] = evidence.out_of_fold(base_vectors)
     results, shifted = [], []

@@ -22,24 +22,18 @@ def identification(subject: Subject, vectors: Floats | None) -> Identification |
     drawn = np.random.default_rng(seed).permutation(size)
     members, negatives, twins = drawn[:_A_SIDE], vectors[size + drawn[:_A_SIDE]], audited.swapped
     if subject.entities and not audited.swapped:
-        swaps = {
-            row: example
-            for row, _, example in visibly_swapped(subject, Corpus(audited.records, subject.entities), seed)
-        }
+        corpus = Corpus(audited.records, subject.entities)
+        swaps = {row: example for row, _, example in visibly_swapped(subject, corpus, seed)}
         if len(swappable := [row for row in drawn if row in swaps][:_A_SIDE]) >= 8:
             model, members, twins = subject.model, np.array(swappable), True
-            copies = read_outputs(
-                model.network, model.task, [swaps[row] for row in swappable], subject.device, embedding=True
-            )
-            negatives = np.asarray(copies.embedding)
+            copies = [swaps[row] for row in swappable]
+            outputs = read_outputs(model.network, model.task, copies, subject.device, embedding=True)
+            negatives = np.asarray(outputs.embedding)
     features, is_member = np.concatenate([vectors[members], negatives]), np.arange(2 * len(members)) < len(members)
     clusters = np.concatenate([audited.clusters[members], audited.clusters[members if twins else size + members]])
 
     def accuracy(folds_by: Ints) -> Interval:
         return mean_interval((out_of_fold_scores(features, is_member, folds_by, seed) > 0) == is_member, clusters)
 
-    return Identification(
-        negatives="swapped" if twins else "non-members",
-        accuracy=accuracy(clusters),
-        with_twins_split=accuracy(np.arange(len(features))) if twins else None,
-    )
+    split, kind = accuracy(np.arange(len(features))) if twins else None, "swapped" if twins else "non-members"
+    return Identification(negatives=kind, accuracy=accuracy(clusters), with_twins_split=split)

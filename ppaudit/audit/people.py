@@ -1,13 +1,13 @@
-"""Was this person in the training set? Their records' scores are embedding."""
+"""Was this person in the training set? Their records' scores are pooled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ppaudit.api.attack import Attack
 from ppaudit.api.check import Adjustment
 from ppaudit.api.subject import Subject
-from ppaudit.audit.adjustment import attack_result
+from ppaudit.audit.adjustment import Curves, attack_result
 from ppaudit.formats.report import People, Verdict
 from ppaudit.records.audit_set import MIN_RECORDS
 from ppaudit.stats.by_person import by_person
@@ -16,13 +16,7 @@ from ppaudit.stats.roc import Roc
 _MOST_IN_BOTH = 0.1  # of the non-members' people; above it, the outsiders are those who happen to have few records
 
 
-def audit_people(
-    subject: Subject,
-    attacks: Sequence[Attack],
-    raw: Mapping[str, Roc],
-    adjustment: Adjustment,
-    tail: float,
-) -> People:
+def audit_people(subject: Subject, attacks: Sequence[Attack], raw: Curves, adjusted: Adjustment, tail: float) -> People:
     audited, trained_people = subject.audited, {record.group for record in subject.members}
     limits = subject.options.limits.person or subject.options.limits
     trained = np.zeros(audited.clusters.max() + 1, dtype=bool)
@@ -33,19 +27,14 @@ def audit_people(
         doubt = "Swapped negatives belong to the same people, so there are no outsiders."
     elif in_both > _MOST_IN_BOTH:
         doubt = f"{in_both:.0%} of the non-members' people have other records in training: the split was by record."
-    elif adjustment.how:
+    elif adjusted.how:
         doubt = "The two sets differ, and pooling a person's records would magnify that."
-    results = []
-    if min(trained.sum(), (~trained).sum()) >= MIN_RECORDS:
-        curves = {
-            name: Roc(by_person(curve.scores, audited.clusters), trained, np.arange(len(trained)))
-            for name, curve in raw.items()
-        }
-        results = [
-            attack_result(attack, curves[attack.name], Adjustment({} if doubt else curves), limits, tail)
-            for attack in attacks
-        ]
-        results = [result.model_copy(update={"roc": [], "histogram": None}) for result in results]
+    results, members, outsiders = [], trained.sum(), (~trained).sum()
+    if min(members, outsiders) >= MIN_RECORDS:
+        for attack in attacks:
+            curve = Roc(by_person(raw[attack.name].scores, audited.clusters), trained, np.arange(len(trained)))
+            result = attack_result(attack, curve, Adjustment({} if doubt else {attack.name: curve}), limits, tail)
+            results.append(result.model_copy(update={"roc": [], "histogram": None}))
     statuses = {result.status for result in results}
     verdict: Verdict = "fail" if "over" in statuses else "pass" if statuses == {"under"} else "inconclusive"
     reasons = {
@@ -53,6 +42,4 @@ def audit_people(
         "pass": "No attack on a person's pooled records is above the limits.",
         "inconclusive": doubt or "There are too few people to settle it: a pass takes about 500 a side.",
     }
-    return People(
-        verdict=verdict, reason=reasons[verdict], members=trained.sum(), non_members=(~trained).sum(), attacks=results
-    )
+    return People(verdict=verdict, reason=reasons[verdict], members=members, non_members=outsiders, attacks=results)

@@ -16,20 +16,15 @@ WHERE_IT_RUNS = {"out", "cache", "workers", "scheduler"}  # options that change 
 
 
 def input_digests(options: ScanOptions) -> dict[str, str]:
-    paths = {
-        name: value
-        for name, value in options
-        if isinstance(value, Path) and name not in WHERE_IT_RUNS and value.exists()
-    }
-    place = (options.tagger or "").partition(":")[2]
-    if place and Path(place).exists():
+    paths = {name: path for name, path in options if isinstance(path, Path) and name not in WHERE_IT_RUNS}
+    if place := (options.tagger or "").partition(":")[2]:
         paths["tagger"] = Path(place)
-    return {
-        name: file_digest(path)
-        if path.is_file()
-        else content_key({n: file_digest(p) for n, p in files_under(path).items()})
-        for name, path in paths.items()
-    }
+    return {name: _digest(path) for name, path in paths.items() if path.exists()}
+
+
+def _digest(path: Path) -> str:
+    digests = {name: file_digest(file) for name, file in files_under(path).items()}
+    return digests[path.name] if path.is_file() else content_key(digests)
 
 
 def _shown_option(name: str, value: Any) -> Any:
@@ -42,15 +37,8 @@ def _shown_option(name: str, value: Any) -> Any:
 
 def describe_run(options: ScanOptions, device: str) -> Run:
     left_out = {*WHERE_IT_RUNS, "limits", "waivers", "dry_run"}
-    chosen = {
-        name: value
-        for name, value in options
-        if name not in left_out and value not in (None, ()) and value is not False
-    }
-    return Run(
-        date=datetime.date.today().isoformat(),
-        device=device,
-        versions={"ppaudit": VERSION} | {name: version(name) for name in ("torch", "transformers", "scikit-learn")},
-        options={name: _shown_option(name, value) for name, value in chosen.items()},
-        input_digests=input_digests(options),
-    )
+    chosen = {name: value for name, value in options if value not in (None, ()) and value is not False}
+    shown = {name: _shown_option(name, value) for name, value in chosen.items() if name not in left_out}
+    versions = {"ppaudit": VERSION} | {name: version(name) for name in ("torch", "transformers", "scikit-learn")}
+    today = datetime.date.today().isoformat()
+    return Run(date=today, device=device, versions=versions, options=shown, input_digests=input_digests(options))

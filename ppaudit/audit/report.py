@@ -17,6 +17,7 @@ from ppaudit.formats.digests import shipped_digests
 from ppaudit.formats.report import Data, Exposed, Hardening, Report, Skipped, strongest
 from ppaudit.runtime.files import display_path
 
+_UNDECIDED: dict[str, Any] = {"verdict": "inconclusive", "headline": "", "reasons": [], "next_steps": []}
 _QUOTED = 10  # records, with --show-text
 
 
@@ -30,10 +31,7 @@ def outcome_of(subject: Subject, results: Results | None, *, provisional: bool =
         task=model.task.name,
         base=model.base and model.base.name,
         access=options.access,
-        verdict="inconclusive",
-        headline="",
-        reasons=[],
-        next_steps=[],
+        **_UNDECIDED,
         provisional=provisional,
         confidential=options.show_text,
         limits=options.limits,

@@ -21,19 +21,10 @@ from ppaudit.tasks.model import describe, open_model
 
 
 def measure(
-    subject: Subject,
-    evidence: Evidence,
-    controls: Controls,
-    trained: ReferenceSet,
-    cache: Cache,
-    deadline: float | None,
+    subject: Subject, evidence: Evidence, controls: Controls, refs: ReferenceSet, cache: Cache, deadline: float | None
 ) -> Results:
-    evidence, attacks, summary, unseen = (
-        with_references(subject, evidence, trained),
-        membership_attacks(),
-        trained.summary,
-        None,
-    )
+    evidence, attacks = with_references(subject, evidence, refs), membership_attacks()
+    summary, unseen = refs.summary, None
     if control := subject.swap_control:
         of_control = gather_evidence(control, cache, base_outputs(control, cache))
         unseen = run_attacks(attacks, control.audited, of_control)[0]
@@ -42,14 +33,12 @@ def measure(
     if controls.shift is not None and untouched_share(subject, evidence):
         trusted = replace(evidence, references=(), tokens=None)
     results = judge_attacks(subject, attacks, evidence, controls, unseen, trusted)
-    best = strongest(results.attacks).name
-    parts = results.breakdowns + breakdowns.for_information(subject, results, best)
-    parts += [_by_round(subject, cache)] if subject.rounds and not trained.pending else []
-    results = replace(results, breakdowns=parts, references=summary, why_few_references=trained.why_missing)
-    results = _with_utility(subject, replace(results, out_of_time=trained.out_of_time), cache, trained.pending)
-    return privacy.with_privacy(
-        subject, results if trained.pending else with_threats(subject, results, deadline), cache
-    )
+    parts = results.breakdowns + breakdowns.for_information(subject, results, strongest(results.attacks).name)
+    parts += [_by_round(subject, cache)] if subject.rounds and not refs.pending else []
+    results = replace(results, breakdowns=parts, references=summary, why_few_references=refs.why_missing)
+    results = _with_utility(subject, replace(results, out_of_time=refs.out_of_time), cache, refs.pending)
+    results = results if refs.pending else with_threats(subject, results, deadline)
+    return privacy.with_privacy(subject, results, cache)
 
 
 def _with_utility(subject: Subject, results: Results, cache: Cache, quick: bool) -> Results:

@@ -72,10 +72,8 @@ def _with_twins(
     else:
         swaps = visibly_swapped(subject, Corpus.tagged(drawn, tagger), subject.options.seed)
     if len(swaps) < MIN_RECORDS:
-        raise InputError(
-            f"Only {len(swaps)} of {len(drawn):,} records have an entity to swap within {subject.length.tokens} tokens."
-            " Pass --non-members, or a --tagger that suits these texts."
-        )
+        few = f"{len(swaps)} of {len(drawn):,} records have an entity to swap within {subject.length.tokens} tokens"
+        raise InputError(f"Only {few}. Pass --non-members, or a --tagger that suits these texts.")
     originals, size = [drawn[row] for row, _, _ in swaps], len(swaps)
     counts = Counts(len(records), 0, size, len(records) - len(distinct), not_swappable=len(drawn) - size)
     both, clusters = originals + [copy for _, copy, _ in swaps], np.tile(audit_set.clusters_of(originals), 2)

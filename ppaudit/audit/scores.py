@@ -1,6 +1,6 @@
 """From evidence to judged attacks. Nothing here touches a model, so the error rates can be measured on many splits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from ppaudit.api.attack import Attack, Evidence
 from ppaudit.api.check import Results
 from ppaudit.api.subject import Subject
 from ppaudit.audit import breakdowns
-from ppaudit.audit.adjustment import adjust, attack_result
+from ppaudit.audit.adjustment import Curves, attack_result, for_shift, for_swaps
 from ppaudit.audit.controls import Controls
 from ppaudit.audit.people import audit_people
 from ppaudit.formats.report import Skipped
@@ -21,9 +21,7 @@ from ppaudit.stats.roc import Roc
 _SERVE_AS_CONTROL = "With swapped negatives, the reference models serve as the control instead."
 
 
-def run_attacks(
-    attacks: Sequence[Attack], audited: AuditSet, evidence: Evidence
-) -> tuple[dict[str, Roc], list[Skipped]]:
+def run_attacks(attacks: Sequence[Attack], audited: AuditSet, evidence: Evidence) -> tuple[Curves, list[Skipped]]:
     curves, skipped = {}, []
     if audited.swapped:
         evidence = replace(evidence, missing={**evidence.missing, "references": _SERVE_AS_CONTROL})
@@ -43,14 +41,17 @@ def judge_attacks(
     attacks: Sequence[Attack],
     evidence: Evidence,
     controls: Controls,
-    unseen_swaps: Mapping[str, Roc] | None = None,
+    unseen_swaps: Curves | None = None,
     trusted: Evidence | None = None,
 ) -> Results:
     """`trusted` is the part of the evidence that the set-up vouches for, if not all of it."""
     audited, limits = subject.audited, subject.options.limits
     raw, skipped = run_attacks(attacks, audited, evidence)
     ran = [attack for attack in attacks if attack.name in raw]
-    adjustment = adjust(raw, audited, ran, evidence, trusted or evidence, controls.shift, unseen_swaps)
+    if audited.swapped:
+        adjustment = for_swaps(raw, audited, ran, evidence, unseen_swaps)
+    else:
+        adjustment = for_shift(raw, audited, ran, trusted or evidence, controls.shift)
     by_person, slices = audited.records[0].group is not None, breakdowns.slices_of(audited)
     tail = corrected_tail(len(ran) * (1 + by_person + (len(slices) if limits.subgroup else 0)))
     return Results(

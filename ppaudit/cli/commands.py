@@ -1,40 +1,41 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+"""The commands. Each imports what is slow to load when it runs, so that `--help` answers at once."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 import typer.core
 
-from ppaudit.cli.flags import Config, example, stated, with_flags
+from ppaudit.cli.flags import Config, example, path_option, stated, with_flags
 from ppaudit.cli.output import present, relative, say
 from ppaudit.formats.options import CONFIG, ScanOptions
+from ppaudit.formats.report import Comparison, Report
+from ppaudit.formats.stored import read_any_report, read_report
+from ppaudit.reports import renderings
 from ppaudit.runtime import VERSION
+from ppaudit.runtime.files import check_outside_models, write_files
 
-_PLAIN: dict[str, Any] = {
-    "rich_markup_mode": None,
-    "add_completion": False,
-    "pretty_exceptions_enable": False,
-    "no_args_is_help": True,
-}
+_group = partial(
+    typer.Typer, rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True
+)
+_TRAIN_EXAMPLE = "train dp --base BASE --members train.csv --epsilon 8 --out dp"
 _DATA = "--members train.csv --non-members holdout.csv"
+_SCAN_EXAMPLE = f"scan model {_DATA} --base google-bert/bert-base-cased"
 _STATUS = "Exit status: 0 pass, 1 fail, 2 could not audit, 3 inconclusive."
+_FILES = ("members", "non_members", "population")
 _COLUMNS = ("text_column", "pair_column")
-DEFAULT_OUT = Path("ppaudit-report")
+DEFAULT_OUT, _DEMO_OUT = Path("ppaudit-report"), Path("ppaudit-demo")
 
 typer.core.HAS_RICH = False  # typer 0.20 escapes brackets for rich even in plain help
-app = typer.Typer(
-    **_PLAIN, context_settings={"help_option_names": ["-h", "--help"]}, epilog=example(f"scan model {_DATA}")
-)
-train_app = typer.Typer(
-    **_PLAIN,
-    help="Train a model to share.",
-    epilog=example("train dp --base BASE --members train.csv --epsilon 8 --out dp"),
-)
+app = _group(context_settings={"help_option_names": ["-h", "--help"]}, epilog=example(f"scan model {_DATA}"))
+train_app = _group(help="Train a model to share.", epilog=example(_TRAIN_EXAMPLE))
 app.add_typer(train_app, name="train")
 
+_MIN_RECORDS = typer.Option(min=1, metavar="K", help="Reset tokens in fewer records.  [default: chosen]")
 Model = Annotated[str, typer.Argument(help="A model folder, a hub name, or a Flower checkpoint.")]
+OptionalModel = Annotated[str | None, typer.Argument(help="The model that will be scanned.")]
 
 
 def _version(asked: bool) -> None:
@@ -44,16 +45,11 @@ def _version(asked: bool) -> None:
 
 
 @app.callback(help=f"Audit what a fine-tuned text model reveals about its training records.\n\n{_STATUS}")
-def root(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
-) -> None:
+def root(version: bool = typer.Option(False, "--version", callback=_version, help="Show the version.")) -> None:
     pass
 
 
-@app.command(
-    help=f"Audit a model, and write a report.\n\n{_STATUS}",
-    epilog=example(f"scan model {_DATA} --base google-bert/bert-base-cased"),
-)
+@app.command(help=f"Audit a model, and write a report.\n\n{_STATUS}", epilog=example(_SCAN_EXAMPLE))
 @with_flags(ScanOptions)
 def scan(model: Model, config: Config = None, **given: Any) -> int:
     from ppaudit.commands.scan import scan_with
@@ -74,7 +70,7 @@ def scan(model: Model, config: Config = None, **given: Any) -> int:
 def compare(
     models: Annotated[list[str], typer.Argument(help="A study file, or two or more models.")],
     config: Config = None,
-    data: Annotated[Path | None, typer.Option(metavar="PATH", help="Folder that a study's paths start from.")] = None,
+    data: Annotated[Path | None, path_option("Folder that a study's paths start from.")] = None,
     **given: Any,
 ) -> int:
     """Set ways of sharing side by side. The exit status is that of the best verdict."""
@@ -96,13 +92,9 @@ def compare(
 @with_flags(ScanOptions, without=["dry_run"])
 def harden(
     model: Model,
-    out: Annotated[Path, typer.Option(metavar="PATH", help="New folder for the copy.")],
-    report: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Folder for the report.  [default: ppaudit-report]")
-    ] = None,
-    min_records: Annotated[
-        int | None, typer.Option(min=1, metavar="K", help="Reset tokens in fewer records.  [default: chosen]")
-    ] = None,
+    out: Annotated[Path, path_option("New folder for the copy.")],
+    report: Annotated[Path | None, path_option("Folder for the report.  [default: ppaudit-report]")] = None,
+    min_records: Annotated[int | None, _MIN_RECORDS] = None,
     config: Config = None,
     **given: Any,
 ) -> int:
@@ -122,15 +114,11 @@ def harden(
 def verify(report: Path, model: Path, config: Config = None, **given: Any) -> int:
     """Exit with a report's verdict if the folder is what was audited, and with 2 if not."""
     from ppaudit.commands.verify import verify
-    from ppaudit.formats.stored import read_report
 
     audited, policy = read_report(report), ScanOptions.resolve(config, given)
-    # A policy file speaks for the limits and waivers that it leaves out too.
-    verify(
-        audited,
-        model,
-        policy.replace(limits=policy.limits, waivers=policy.waivers) if config or CONFIG.is_file() else policy,
-    )
+    if config or CONFIG.is_file():  # a policy file speaks for the limits and waivers that it leaves out too
+        policy = policy.replace(limits=policy.limits, waivers=policy.waivers)
+    verify(audited, model, policy)
     say(f"{audited.verdict.upper()}: the {len(audited.files)} files are those audited on {audited.run.date}.")
     return audited.exit_status
 
@@ -138,19 +126,14 @@ def verify(report: Path, model: Path, config: Config = None, **given: Any) -> in
 @app.command(epilog=example("report ppaudit-report/report.json --out again --model-card model"))
 def report(
     report: Path,
-    out: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Folder to write to.  [default: the report's own]")
-    ] = None,
+    out: Annotated[Path | None, path_option("Folder to write to.  [default: the report's own]")] = None,
     model_card: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Put a section in this folder's README.md.")
+        Path | None, typer.Option(metavar="MODEL", help="Folder whose README gets a section.")
     ] = None,
 ) -> None:
     """Render a stored report again, without the model. The exit status is no verdict: gate on `verify`."""
     from ppaudit.commands.card import write_card_section
     from ppaudit.commands.verify import verify
-    from ppaudit.formats.stored import read_any_report, read_report
-    from ppaudit.reports import renderings
-    from ppaudit.runtime.files import check_outside_models, write_files
 
     stored, folder = read_any_report(report), out or (report if report.is_dir() else report.parent)
     check_outside_models(folder, "--out", model_card or report / "-")
@@ -169,19 +152,14 @@ def report(
 @with_flags(ScanOptions, only=[*_COLUMNS, "group_column", "seed"])
 def split(
     file: Path,
-    out: Annotated[Path, typer.Option(metavar="PATH", help="Folder for the two files.")],
-    holdout: Annotated[
-        float, typer.Option(min=0, max=1, metavar="X", help="Share of the records to keep out of training.")
-    ] = 0.2,
+    out: Annotated[Path, path_option("Folder for the two files.")],
+    holdout: Annotated[float, typer.Option(min=0, max=1, metavar="X", help="Share to keep out of training.")] = 0.2,
     **given: Any,
 ) -> None:
     """Split a file into members and non-members by person, before training."""
     from ppaudit.commands.prepare import split_file
-    from ppaudit.records.reading import Columns
 
-    options = ScanOptions.resolve(None, given)
-    columns = Columns(options.text_column, options.pair_column, group=options.group_column)
-    written = split_file(file, out, columns, holdout, options.seed)
+    written = split_file(file, out, holdout, ScanOptions.resolve(None, given))
     for path, count in written.items():
         say(f"{relative(path)}: {count:,} records")
     if min(written.values()) < 500:
@@ -190,30 +168,17 @@ def split(
 
 @app.command(epilog=example("swap train.csv --out swapped.csv --tagger terms:terms.csv"))
 @with_flags(ScanOptions, only=[*_COLUMNS, "tagger", "seed"])
-def swap(
-    file: Path, out: Annotated[Path, typer.Option(metavar="PATH", help="New file for the copies.")], **given: Any
-) -> None:
+def swap(file: Path, out: Annotated[Path, path_option("New file for the copies.")], **given: Any) -> None:
     """Write look-alike records, with entities swapped for others of their type."""
     from ppaudit.commands.prepare import swap_file
-    from ppaudit.records.reading import Columns
 
-    options = ScanOptions.resolve(None, given)
-    written, left_out = swap_file(
-        file, out, Columns(options.text_column, options.pair_column), options.tagger, options.seed
-    )
+    written, left_out = swap_file(file, out, ScanOptions.resolve(None, given))
     say(f"{relative(out)}: {written:,} records; {left_out:,} with nothing to swap were left out.")
 
 
 @app.command(epilog=example(f"init model {_DATA}"))
-@with_flags(
-    ScanOptions,
-    only=["members", "non_members", "population", "base", *_COLUMNS, "label_column", "group_column", "access"],
-)
-def init(
-    model: Annotated[str | None, typer.Argument(help="The model that will be scanned.")] = None,
-    config: Config = None,
-    **given: Any,
-) -> None:
+@with_flags(ScanOptions, only=[*_FILES, "base", *_COLUMNS, "label_column", "group_column", "access"])
+def init(model: OptionalModel = None, config: Config = None, **given: Any) -> None:
     """Write a commented ppaudit.toml from the folder and data at hand."""
     from ppaudit.commands.starter import write_starter
 
@@ -239,17 +204,13 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove every entr
 @app.command(epilog=example("schema"))
 def schema(comparison: Annotated[bool, typer.Option("--comparison", help="Of a comparison's report.")] = False) -> None:
     """Print the JSON Schema of report.json."""
-    from ppaudit.formats.report import Comparison, Report
-
     described = (Comparison if comparison else Report).model_json_schema()
     print(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | described, indent=1))
 
 
 @app.command(epilog=example("demo --out ppaudit-demo"))
 def demo(
-    out: Annotated[Path, typer.Option(metavar="PATH", help="Folder for its data, models and reports.")] = Path(
-        "ppaudit-demo"
-    ),
+    out: Annotated[Path, path_option("Folder for its data, models and reports.")] = _DEMO_OUT,
     records: Annotated[int, typer.Option(min=50, max=100_000, metavar="N", help="Notes in each set.")] = 1000,
     comparison: Annotated[bool, typer.Option(help="End with a comparison of four ways of sharing.")] = True,
 ) -> None:

@@ -12,17 +12,20 @@ from pydantic.fields import FieldInfo
 
 from ppaudit.formats.settings import Settings
 
+
+def path_option(text: str) -> Any:
+    return typer.Option(metavar="PATH", help=text)
+
+
 Command = TypeVar("Command", bound=Callable[..., Any])
-Config = Annotated[Path | None, typer.Option(metavar="PATH", help="Options file.  [default: ppaudit.toml]")]
+Config = Annotated[Path | None, path_option("Options file.  [default: ppaudit.toml]")]
 _PLAIN = {bool: None, int: "N", float: "X", Path: "PATH"}
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     """Every flag defaults to None, so that a config file can tell what wasn't given."""
     union = typing.get_origin(field.annotation) in (typing.Union, types.UnionType)
-    kinds = (
-        [kind for kind in typing.get_args(field.annotation) if kind is not type(None)] if union else [field.annotation]
-    )
+    kinds = list(set(typing.get_args(field.annotation)) - {type(None)}) if union else [field.annotation]
     kind = kinds[0] if len(kinds) == 1 and kinds[0] in _PLAIN else str
     flag, text, metavar = f"--{name.replace('_', '-')}", str(field.description), _PLAIN.get(kind, "TEXT")
     if typing.get_origin(field.annotation) is typing.Literal:
@@ -45,9 +48,8 @@ def with_flags(
     def decorate(command: Command) -> Command:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
         fields = {name: field for model in settings for name, field in model.model_fields.items() if field.description}
-        wanted = [
-            name for name in fields if name not in (*without, *(p.name for p in own)) and (only is None or name in only)
-        ]
+        taken = {*without, *(parameter.name for parameter in own)}
+        wanted = [name for name in fields if name not in taken and (only is None or name in only)]
         parameters = own + [_parameter(name, fields[name]) for name in wanted]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

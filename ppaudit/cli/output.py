@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 
 from ppaudit.formats.report import Comparison, Report
+from ppaudit.reports import markup
+from ppaudit.reports.audit import audit_page
+from ppaudit.reports.comparison import comparison_page
+from ppaudit.reports.page import printable
 from ppaudit.runtime.files import display_path
 
 
 def say(text: str) -> None:
-    from ppaudit.reports.page import printable
-
     print(printable(text))
 
 
@@ -22,9 +24,7 @@ def relative(path: Path) -> str:
 def present(report: Report | Comparison, out: Path | None) -> None:
     from rich.console import Console
 
-    from ppaudit.reports import markup, terminal
-    from ppaudit.reports.audit import audit_page
-    from ppaudit.reports.comparison import comparison_page
+    from ppaudit.reports import terminal
 
     page = audit_page(report) if isinstance(report, Report) else comparison_page(report)
     console = Console(highlight=False)

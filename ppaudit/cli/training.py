@@ -10,23 +10,18 @@ from ppaudit.cli.output import relative, say
 from ppaudit.defenses import providers
 from ppaudit.formats.options import ModelOptions, ScanOptions, TrainOptions
 
+_NEEDS = {"teacher": "teacher_settings", "validation": "eval_every", "keep_rounds": "rounds", "site_column": "clients"}
+
 
 def _add(app: typer.Typer, kind: type[Provider]) -> None:
-    unused = {
-        "teacher": "teacher_settings",
-        "validation": "eval_every",
-        "keep_rounds": "rounds",
-        "site_column": "clients",
-    }
+    """A flag in `_NEEDS` is offered only where the provider has the setting that goes with it."""
 
-    @with_flags(TrainOptions, kind, without=[flag for flag, field in unused.items() if field not in kind.model_fields])
+    @with_flags(TrainOptions, kind, without=[flag for flag, field in _NEEDS.items() if field not in kind.model_fields])
     def command(config: Config = None, **given: Any) -> None:
         settings, stored = stated(given), ScanOptions.resolve(config, {})
         shared = {name: getattr(stored, name) for name in stored.model_fields_set if name in ModelOptions.model_fields}
-        options = TrainOptions.parse(
-            shared | {name: settings.pop(name) for name in TrainOptions.model_fields if name in settings}
-        )
-        provider = kind.parse(settings)
+        own = {name: settings.pop(name) for name in TrainOptions.model_fields if name in settings}
+        options, provider = TrainOptions.parse(shared | own), kind.parse(settings)
         from ppaudit.commands.train import canary_file, train
 
         train(provider, options)

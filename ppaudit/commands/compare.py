@@ -65,9 +65,8 @@ def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
 def _scan_options(entry: StudyModel, entries: Sequence[StudyModel]) -> ScanOptions:
     """A student is audited for its teacher's canaries."""
     planter = next((other for other in entries if other.name == entry.teacher), entry).training
-    return entry.scanning.replace(
-        out=None, canaries=canary_file(planter) if planter and planter.canaries else entry.scanning.canaries
-    )
+    canaries = canary_file(planter) if planter and planter.canaries else entry.scanning.canaries
+    return entry.scanning.replace(out=None, canaries=canaries)
 
 
 def side_by_side(outcomes: Sequence[Outcome]) -> Comparison:
@@ -78,11 +77,7 @@ def side_by_side(outcomes: Sequence[Outcome]) -> Comparison:
     metric = "macro_f1" if "macro_f1" in shared else shared[0]
     sign = -1 if "perplexity" in metric else 1
     points = {report.name: (sign * report.utility[metric], -_risk(report)) for report in reports}
-    front = [
-        name
-        for name, (use, safety) in points.items()
-        if not any(other[0] >= use and other[1] >= safety and other != (use, safety) for other in points.values())
-    ]
+    front = [name for name, point in points.items() if not any(_beats(other, point) for other in points.values())]
     passing = [r for r in reports if r.verdict == "pass" and all(finding.id != USELESS for finding in r.findings)]
     best = max(passing, key=lambda report: points[report.name], default=None)
     return Comparison(
@@ -96,6 +91,10 @@ def side_by_side(outcomes: Sequence[Outcome]) -> Comparison:
     )
 
 
+def _beats(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
+    return ours[0] >= theirs[0] and ours[1] >= theirs[1] and ours != theirs
+
+
 def _risk(report: Report) -> float:
     best = report.attack(report.strongest)
     return best.judged.auc.value if best else 1.0
@@ -105,31 +104,25 @@ def _recommendation(reports: Sequence[Report], best: Report | None, metric: str)
     first = reports[0]
     if best:
         cost = "" if best is first else f", against {first.utility[metric]:.3f} for {first.name}"
-        return (
-            f"Share {best.name}: it is the most useful model that passes ({metric_name(metric)}"
-            f" {best.utility[metric]:.3f}{cost})."
-        )
-    if useless := [report.name for report in reports if report.verdict == "pass"]:
-        return (
-            f"No useful model passes. What does pass ({', '.join(useless)}) is no better than always giving the"
-            " commonest answer."
-        )
+        figure = f"{metric_name(metric)} {best.utility[metric]:.3f}{cost}"
+        return f"Share {best.name}: it is the most useful model that passes ({figure})."
+    if useless := ", ".join(report.name for report in reports if report.verdict == "pass"):
+        return f"No useful model passes. What does pass ({useless}) is no better than giving the commonest answer."
     unsettled = [report.name for report in reports if report.verdict == "inconclusive"]
     return "None of these models passes." + (f" Still unsettled: {', '.join(unsettled)}." if unsettled else "")
 
 
+def _strongest_curve(outcome: Outcome) -> Roc:
+    return Roc(outcome.scores[str(outcome.report.strongest)], outcome.columns["is_member"], outcome.columns["cluster"])
+
+
 def _difference(outcome: Outcome, first: Outcome, metric: str) -> Difference:
-    ours, theirs = outcome.report, first.report
-    attacks = [report.attack(report.strongest) for report in (ours, theirs)]
-    assert attacks[0] is not None and attacks[1] is not None
-    utility = difference(ours.utility_intervals[metric], theirs.utility_intervals[metric])
-    auc = difference(attacks[0].judged.auc, attacks[1].judged.auc)
+    ours, theirs = (report.attack(report.strongest) for report in (outcome.report, first.report))
+    assert ours is not None and theirs is not None
+    utility = difference(outcome.report.utility_intervals[metric], first.report.utility_intervals[metric])
+    auc = difference(ours.judged.auc, theirs.judged.auc)
     if all(np.array_equal(values, first.columns[name]) for name, values in outcome.columns.items()):
         utility = from_draws(utility.value, outcome.utility_draws[metric] - first.utility_draws[metric])
-        if not (attacks[0].adjusted or attacks[1].adjusted):
-            curves = [
-                Roc(o.scores[str(o.report.strongest)], o.columns["is_member"], o.columns["cluster"])
-                for o in (outcome, first)
-            ]
-            auc = curves[0].auc_over(curves[1])
-    return Difference(name=ours.name, utility=utility, auc=auc)
+        if not (ours.adjusted or theirs.adjusted):
+            auc = _strongest_curve(outcome).auc_over(_strongest_curve(first))
+    return Difference(name=outcome.report.name, utility=utility, auc=auc)

@@ -16,7 +16,7 @@ from ppaudit.formats.report import Report
 from ppaudit.models.folder import locate
 from ppaudit.records.overlap import words
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path, write_files
+from ppaudit.runtime.files import path_error, write_files
 from ppaudit.runtime.progress import log
 
 BASE = "google/bert_uncased_L-2_H-128_A-2"
@@ -57,23 +57,16 @@ batch_size = 250
 
 def prepare(folder: Path, records: int) -> list[StudyModel]:
     study = folder / "study.toml"
-    if (
-        folder.is_dir()
-        and any(folder.iterdir())
-        and not (study.is_file() and study.read_text().startswith(_FIRST_LINE))
-    ):
-        raise InputError(f"--out {display_path(folder)}: holds other files. Name a new folder; nothing is overwritten.")
+    is_ours = study.is_file() and study.read_text().startswith(_FIRST_LINE)
+    if folder.is_dir() and any(folder.iterdir()) and not is_ours:
+        raise path_error(folder, "holds other files. Name a new folder; nothing is overwritten.", "--out")
     try:
         base = locate(BASE, role="base").name
     except InputError:
-        log.warning(
-            "The model hub can't be reached, so the demo uses a small, locally built model instead of %s.", BASE
-        )
+        log.warning("The model hub can't be reached, so a small, locally built model stands in for %s.", BASE)
         base = "local-base"
-    files = {
-        f"{name}.csv": as_csv(synthetic_notes(records, seed))
-        for seed, name in enumerate(("members", "non-members", "public"))
-    }
+    names = ("members.csv", "non-members.csv", "public.csv")
+    files = {name: as_csv(synthetic_notes(records, seed)) for seed, name in enumerate(names)}
     write_files(folder, files | {study.name: _FIRST_LINE + _STUDY.format(base=base)})
     if base != BASE and not (folder / base).exists():
         build_small_base(folder / base)
@@ -83,21 +76,15 @@ def prepare(folder: Path, records: int) -> list[StudyModel]:
 def build_small_base(folder: Path) -> None:
     """An untrained BERT, with the notes' common words and the pieces of their names as its vocabulary."""
     seen = [word for text, _ in synthetic_notes(2000, seed=99) for word in words(text)]
-    pieces = {word for word in set(seen) if len(word) < 3 or seen.count(word) > 20} | set(
-        string.ascii_lowercase + string.digits + ",."
-    )
-    pieces |= {word[:3] for word in seen} | {
-        f"##{word[at : at + size]}" for word in seen for at in range(len(word)) for size in (1, 3)
-    }
+    pieces = {word for word in set(seen) if len(word) < 3 or seen.count(word) > 20}
+    pieces |= {*string.ascii_lowercase, *string.digits, ",", ".", *(word[:3] for word in seen)}
+    pieces |= {f"##{word[at : at + size]}" for word in seen for at in range(len(word)) for size in (1, 3)}
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(pieces)]
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 2}
     torch.manual_seed(0)
-    network = transformers.BertModel(
-        transformers.BertConfig(vocab_size=len(tokens), max_position_embeddings=128, **sizes)
-    )
-    save_model(
-        folder, network, transformers.BertTokenizer(vocab={token: at for at, token in enumerate(tokens)}), Manifest()
-    )
+    config = transformers.BertConfig(vocab_size=len(tokens), max_position_embeddings=128, **sizes)
+    tokenizer = transformers.BertTokenizer(vocab={token: at for at, token in enumerate(tokens)})
+    save_model(folder, transformers.BertModel(config), tokenizer, Manifest())
     (folder / MANIFEST).unlink()
 
 

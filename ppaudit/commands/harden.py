@@ -12,7 +12,6 @@ from safetensors.torch import save_file
 from ppaudit.api.attack import Tokens
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.vocabulary import token_scores, tokens_of
-from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.preflight import preflight
 from ppaudit.audit.sample import with_sample
 from ppaudit.commands.model_folder import save_model
@@ -47,10 +46,8 @@ def choose_min_records(tokens: Tokens, audited: AuditSet, limit: float, seed: in
     candidate = 1
     while candidate <= max(count.max() for count in counts):
         informed = replace(tokens, kept_from=candidate)
-        curves = (
-            Roc(token_scores(informed, count >= candidate), half, audited.clusters)
-            for half, count in zip(halves, counts, strict=True)
-        )
+        scores = (token_scores(informed, count >= candidate) for count in counts)
+        curves = (Roc(values, half, audited.clusters) for values, half in zip(scores, halves, strict=True))
         if np.quantile([curve.tpr_at(np.array([POLICY_FPR]))[0] for curve in curves], _SURE_SHARE) <= limit:
             break
         candidate += 1 + candidate // 10
@@ -81,13 +78,10 @@ def harden(name: str, copy: Path, options: ScanOptions, min_records: int | None)
     base = subject.model.base
     assert base is not None
     after = scan_with(copy, options.replace(out=None, base=base.address))
-    hardening = Hardening(
-        min_records=min_records or 0,
-        verdict_before=before.verdict,
-        utility_before=before.utility,
-        attacks_before={attack.name: Figures(**dict(attack.judged)) for attack in before.attacks},
-    )
-    outcome: Outcome = replace(after, report=after.report.model_copy(update={"hardening": hardening}))
+    figures = {attack.name: Figures(**dict(attack.judged)) for attack in before.attacks}
+    earlier = {"verdict_before": before.verdict, "utility_before": before.utility, "attacks_before": figures}
+    hardening = Hardening(min_records=min_records or 0, **earlier)
+    outcome = replace(after, report=after.report.model_copy(update={"hardening": hardening}))
     if options.out:
         save_outcome(outcome, options.out, cache)
     return outcome.report
@@ -106,13 +100,9 @@ def _write_copy(subject: Subject, before: Report, copy: Path, min_records: int |
         log.info("Resetting the rows of tokens in fewer than %d training records.", min_records)
         distinct = subject.encode(without_repeats(subject.members))
         reset_rare_rows(model.network, model.base_network, distinct, min_records)
-    manifest = model.manifest.replace(
-        base=model.factory.base.name,
-        base_digest=model.factory.base_digest,
-        task=model.task.name,
-        hardened_from=min_records,
-        max_target_length=options.max_target_length or model.manifest.max_target_length,
-    )
+    target_length = options.max_target_length or model.manifest.max_target_length
+    manifest = model.manifest.replace(base=model.factory.base.name, base_digest=model.factory.base_digest)
+    manifest = manifest.replace(task=model.task.name, hardened_from=min_records, max_target_length=target_length)
     if subject.length.source != "window":
         manifest = manifest.replace(max_length=subject.length.tokens)
     if (found := before.references) and found.matched and not manifest.provider:
@@ -123,9 +113,8 @@ def _write_copy(subject: Subject, before: Report, copy: Path, min_records: int |
 
 def _as_stored(model: Model) -> Any:
     stored = model.folder.json("config.json")
-    dtype = {"float16": torch.float16, "bfloat16": torch.bfloat16}.get(
-        str(stored.get("dtype") or stored.get("torch_dtype"))
-    )
+    name = str(stored.get("dtype") or stored.get("torch_dtype"))
+    dtype = {"float16": torch.float16, "bfloat16": torch.bfloat16}.get(name)
     return model.network.to(dtype) if dtype else model.network
 
 
@@ -138,15 +127,10 @@ class _Adapter:
     def save_pretrained(self, draft: Path) -> None:
         folder, base = self.model.folder, self.model.base
         stray = {name.replace(".default.", ".") for name in self.model.unused_tensors}
-        state = {
-            name: weight.contiguous() for name, weight in adapters.adapter_state(folder).items() if name not in stray
-        }
-        save_file(state, draft / "adapter_model.safetensors")
-        settings = adapters.adapter_settings(folder) | {
-            "base_model_name_or_path": base and base.name,
-            "inference_mode": True,
-            "revision": folder.json("adapter_config.json").get("revision"),
-        }
+        state = {name: weight for name, weight in adapters.adapter_state(folder).items() if name not in stray}
+        save_file({name: weight.contiguous() for name, weight in state.items()}, draft / "adapter_model.safetensors")
+        settings = adapters.adapter_settings(folder) | {"base_model_name_or_path": base and base.name}
+        settings |= {"inference_mode": True, "revision": folder.json("adapter_config.json").get("revision")}
         (draft / "adapter_config.json").write_text(json.dumps(settings))
         if folder.json("config.json"):
             self.model.config.save_pretrained(draft)

@@ -13,24 +13,14 @@ from ppaudit.records.formats import READERS
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.table import column_key
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path, write_file
+from ppaudit.runtime.files import path_error, write_file
 
 _FILE_NAMES = {"members": "members?|train.*", "non_members": "non.?members?|hold.?out|test", "population": "population"}
 _PERSON = re.compile(r"(patient|person|subject|user|customer)(id|key|number)?|mrn")
-_EXAMPLES = {
-    "members": "train.csv",
-    "non_members": "holdout.csv",
-    "population": "population.csv",
-    "base": "google-bert/bert-base-cased",
-    "text_column": "text",
-    "label_column": "label",
-    "group_column": "patient_id",
-    "slice_column": "age_band",
-    "epochs": 3,
-    "learning_rate": 5e-5,
-    "references": 4,
-    "access": "weights",
-}
+_FILES = {"members": "train.csv", "non_members": "holdout.csv", "population": "population.csv"}
+_COLUMNS = {"text_column": "text", "label_column": "label", "group_column": "patient_id", "slice_column": "age_band"}
+_RECIPE = {"epochs": 3, "learning_rate": 5e-5, "references": 4}
+_EXAMPLES = {**_FILES, "base": "google-bert/bert-base-cased", **_COLUMNS, **_RECIPE, "access": "weights"}
 _POLICY = """
 # The model fails if an attack is shown to be over either limit.
 [limits]
@@ -54,7 +44,7 @@ tpr = {limits.tpr}  # share of members found when 1% of outsiders are wrongly fl
 
 def write_starter(path: Path, model: str | None, given: ScanOptions) -> None:
     if path.exists():
-        raise InputError(f"{display_path(path)}: exists. Edit it, or remove it first; nothing is overwritten.")
+        raise path_error(path, "exists. Edit it, or remove it first; nothing is overwritten.")
     found = _found_files(path.parent) | {name: getattr(given, name) for name in given.model_fields_set}
     if model and "base" not in found:
         folder = locate(model)
@@ -66,25 +56,19 @@ def write_starter(path: Path, model: str | None, given: ScanOptions) -> None:
     for name, example in (_EXAMPLES | found).items():
         value = Path(os.path.relpath(example, path.parent)).as_posix() if isinstance(example, Path) else example
         comment = str(ScanOptions.model_fields[name].description).split("  [")[0]
-        lines += [
-            "",
-            f"# {comment}",
-            f"{'' if name in found else '# '}{name} = {json.dumps(value, ensure_ascii=False)}",
-        ]
+        lines.append(f"\n# {comment}\n{'' if name in found else '# '}{name} = {json.dumps(value, ensure_ascii=False)}")
     write_file(path, "\n".join(lines) + "\n" + _POLICY.format(limits=given.limits))
 
 
 def _found_files(folder: Path) -> dict[str, object]:
     files = [path for path in sorted([*folder.glob("*"), *folder.glob("data/*")]) if path.suffix.lower() in READERS]
-    matches = {
-        role: [path for path in files if re.fullmatch(name, path.stem.lower())] for role, name in _FILE_NAMES.items()
-    }
+    matches = {role: [f for f in files if re.fullmatch(name, f.stem.lower())] for role, name in _FILE_NAMES.items()}
     return {role: paths[0] for role, paths in matches.items() if len(paths) == 1}
 
 
 def _found_columns(members: Path, given: ScanOptions) -> dict[str, object]:
     if not members.exists():
-        raise InputError(f"{display_path(members)}: no such file. Check the path.")
+        raise path_error(members, "no such file. Check the path.")
     for layout in (Layout(), Layout(labels=())):
         with suppress(InputError):  # the scan will say what is wrong, once it knows the kind of model
             file = read_records(members, layout, Columns(given.text_column, given.pair_column, given.label_column))

@@ -12,6 +12,8 @@ from ppaudit.formats.options import ModelOptions, ScanOptions, TrainOptions, anc
 from ppaudit.runtime.errors import InputError, Problems
 from ppaudit.runtime.files import display_path
 
+Values = dict[str, Any]  # as TOML gives them
+_NAME = re.compile(r"\w[\w.=+-]{0,63}")
 _RECIPE = ("epochs", "learning_rate", "batch_size")
 _FOR_ITS_SCAN = ("threats", "references", "tagger")
 _FOR_ITS_TRAINING = ("canaries", "validation")
@@ -48,29 +50,19 @@ def read_study(
     entries: dict[str, StudyModel] = {}
     for number, model in enumerate(models, 1):
         with problems.gathered():
-            entry = _entry(
-                anchored(model, data or path.parent), shared, recipe, entries, out, f"{source}, model {number}"
-            )
+            settings = anchored(model, data or path.parent)
+            entry = _entry(settings, shared, recipe, entries, out, f"{source}, model {number}")
             entries[entry.name] = entry
     problems.raise_any()
     return list(entries.values())
 
 
 def _entry(
-    settings: dict[str, Any],
-    shared: ScanOptions,
-    recipe: dict[str, Any],
-    earlier: dict[str, StudyModel],
-    out: Path,
-    source: str,
+    settings: Values, shared: ScanOptions, recipe: Values, earlier: dict[str, StudyModel], out: Path, source: str
 ) -> StudyModel:
     kind = settings.pop("provider", None)
     name = settings.pop("name", kind)
-    if (
-        not isinstance(name, str)
-        or not re.fullmatch(r"\w[\w.=+-]{0,63}", name)
-        or name.lower() in map(str.lower, earlier)
-    ):
+    if not isinstance(name, str) or not _NAME.fullmatch(name) or name.lower() in map(str.lower, earlier):
         raise InputError(f"{source}: needs a name of its own, made of letters, digits, dots and hyphens.")
     own = {key: settings.pop(key) for key in _FOR_ITS_SCAN if key in settings}
     scanning = ScanOptions.parse({key: getattr(shared, key) for key in shared.model_fields_set} | own, source)

@@ -10,7 +10,7 @@ from ppaudit.formats.digests import shipped_digests
 from ppaudit.models.devices import choose_device, torch_threads
 from ppaudit.models.folder import locate
 from ppaudit.runtime.cache import content_key
-from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.errors import errors_of
 from ppaudit.runtime.executors import cores, run_all
 from ppaudit.runtime.files import write_file
 from ppaudit.runtime.progress import heartbeat, log
@@ -39,21 +39,11 @@ def _stamp(entry: StudyModel) -> Path:
 def _key(entry: StudyModel) -> str:
     options = entry.training
     assert options is not None
-    files = {
-        name: [*shipped_digests(path).values()]
-        for name, path in options
-        if isinstance(path, Path) and name != "out" and path.exists()
-    }
-    origin = (
-        locate(options.teacher or options.base or "", role="base").weights_digest()
-        if options.teacher or options.base
-        else None
-    )
-    named = {
-        name: value
-        for name, value in options
-        if not isinstance(value, Path) and name not in ("teacher", "base", "device")
-    }
+    paths = {name: value for name, value in options if isinstance(value, Path)}
+    files = {name: [*shipped_digests(path).values()] for name, path in paths.items() if name != "out" and path.exists()}
+    start = options.teacher or options.base
+    origin = locate(start, role="base").weights_digest() if start else None
+    named = {name: value for name, value in options if name not in (*paths, "teacher", "base", "device")}
     return content_key(entry.provider, entry.provider and sorted(entry.provider.model_fields_set), named, files, origin)
 
 
@@ -67,9 +57,6 @@ def _train(entry: StudyModel) -> None:
     for path in (Path(entry.model), canary_file(entry.training)):  # from other settings, and not ours to delete
         if path.exists():
             path.rename(path.with_name(path.name + ending))
-    try:
+    with errors_of(entry.name), torch_threads(max(1, cores() // 4)):
         write_file(_stamp(entry), _key(entry))
-        with torch_threads(max(1, cores() // 4)):
-            train(entry.provider, entry.training)
-    except InputError as error:
-        raise InputError(*(f"{entry.name}: {problem}" for problem in error.problems)) from None
+        train(entry.provider, entry.training)

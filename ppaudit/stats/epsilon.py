@@ -38,13 +38,13 @@ def one_run_p_value(canaries: int, guesses: int, right: int, epsilon: float, del
 def epsilon_from_canaries(scores: Sequence[Floats], planted: Bools, delta: float) -> float:
     """Guess "planted" for the top scores and "not" for the bottom ones, and abstain in between."""
     level, best = _LEVEL / (len(scores) * len(_GUESS_SHARES)), 0.0
+
+    def excess(epsilon: float, size: int, right: int) -> float:
+        return one_run_p_value(len(planted), 2 * size, right, epsilon, delta) - level
+
     for ranked in (planted[np.argsort(values, kind="stable")] for values in scores):
         for size in {max(1, int(share * len(planted))) for share in _GUESS_SHARES if len(planted) > 1}:
             right = int(ranked[-size:].sum() + (~ranked[:size]).sum())
-
-            def excess(epsilon: float, size: int = size, right: int = right) -> float:
-                return one_run_p_value(len(planted), 2 * size, right, epsilon, delta) - level
-
-            if excess(best) < 0:
-                best = float(optimize.brentq(excess, best, 30, xtol=1e-4))
+            if excess(best, size, right) < 0:
+                best = float(optimize.brentq(excess, best, 30, args=(size, right), xtol=1e-4))
     return best

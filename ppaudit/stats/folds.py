@@ -35,8 +35,7 @@ def out_of_fold_scores(features: Any, is_member: Bools, clusters: Ints, seed: in
         held_out = folds == fold
         if len(np.unique(is_member[~held_out])) < 2:
             continue
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             classifier = LogisticRegression(class_weight="balanced", max_iter=200)
             classifier.fit(features[~held_out], is_member[~held_out])
         scores[held_out] = classifier.decision_function(features[held_out])

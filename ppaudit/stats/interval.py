@@ -59,10 +59,8 @@ def bootstrap(
     generator = np.random.default_rng(seed)
     _, numbers = np.unique(clusters, return_inverse=True)
     positions, count = np.arange(len(clusters)), int(numbers.max()) + 1
-    draws = [
-        figures(np.repeat(positions, np.bincount(generator.integers(count, size=count), minlength=count)[numbers]))
-        for _ in range(_RESAMPLES)
-    ]
+    picks = (np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+    draws = [figures(np.repeat(positions, times[numbers])) for times in picks]
     values = figures(positions)
     spread = {name: np.array([draw[name] for draw in draws]) for name in values}
     return {name: from_draws(value, spread[name]) for name, value in values.items()}, spread

@@ -35,8 +35,6 @@ def histogram(curve: Roc) -> Histogram:
     """The ends are rounded quantiles, so that no single record's score can be read off."""
     low, high = (float(f"{end:.2g}") for end in np.quantile(curve.scores, [0.02, 0.98], method="nearest"))
     edges = np.linspace(low, high if high > low else low + max(abs(low) / 10, 1e-9), _BINS + 1)
-    members, others = (
-        np.histogram(curve.scores[side].clip(edges[0], edges[-1]), edges)[0]
-        for side in (curve.is_member, ~curve.is_member)
-    )
+    clipped = curve.scores.clip(edges[0], edges[-1])
+    members, others = (np.histogram(clipped[side], edges)[0] for side in (curve.is_member, ~curve.is_member))
     return Histogram(edges=edges.tolist(), members=members.tolist(), non_members=others.tolist())
