@@ -16,6 +16,7 @@ from ppaudit.attacks import neighbourhood, vocabulary
 from ppaudit.runtime.arrays import Floats, Ints
 
 _CLASS_PRIOR = 5  # records' worth of belief that a class has no bias of its own
+_TREES = {"max_iter": 150, "learning_rate": 0.05, "max_depth": 4, "min_samples_leaf": 40, "early_stopping": False}
 
 
 def _on_scale(values: Floats, scale: Floats) -> Floats:
@@ -38,13 +39,9 @@ def _features(evidence: Evidence, scale: Floats, *, calibrated: bool) -> tuple[F
     rising, context = [margin], [np.log(evidence.lengths)]
     if calibrated:
         inside, outside = evidence.means(np.stack([_on_scale(row, scale) for row in evidence.reference_margins()]))
-        surplus = _less_class_bias(margin - (inside + outside) / 2, evidence.classes)
-        rising += [
-            surplus,
-            surplus * (inside - outside).clip(min=0),
-            _less_class_bias(margin - outside, evidence.classes),
-        ]
-        context += [inside - outside, outside]
+        gap, surplus = inside - outside, _less_class_bias(margin - (inside + outside) / 2, evidence.classes)
+        rising += [surplus, surplus * gap.clip(min=0), _less_class_bias(margin - outside, evidence.classes)]
+        context += [gap, outside]
     if not vocabulary.ATTACK.unmet(evidence):
         rising.append(np.arcsinh(vocabulary.score(evidence)))
     if not neighbourhood.ATTACK.unmet(evidence):
@@ -61,24 +58,15 @@ def _features(evidence: Evidence, scale: Floats, *, calibrated: bool) -> tuple[F
 
 def score(evidence: Evidence) -> Floats:
     scale = np.sort(evidence.reference_margins(), axis=1).mean(axis=0)
-    count = len(evidence.references)
-    calibrated = count > 2  # a lone pair leaves no reference for the one that plays the target
-    rehearsals = [
-        np.hstack(_features(evidence.as_target(index), scale, calibrated=calibrated)) for index in range(count)
-    ]
+    calibrated = len(evidence.references) > 2  # a lone pair leaves no reference for the one that plays the target
+    stand_ins = map(evidence.as_target, range(len(evidence.references)))
+    known = np.concatenate([np.hstack(_features(stand_in, scale, calibrated=calibrated)) for stand_in in stand_ins])
     rising, context = _features(evidence, scale, calibrated=calibrated)
-    trees = HistGradientBoostingClassifier(
-        max_iter=150,
-        learning_rate=0.05,
-        max_depth=4,
-        min_samples_leaf=40,
-        early_stopping=False,
-        monotonic_cst=[1] * rising.shape[1] + [0] * context.shape[1],
-        random_state=evidence.seed,
-    )
+    directions = [1] * rising.shape[1] + [0] * context.shape[1]
+    trees = HistGradientBoostingClassifier(**_TREES, monotonic_cst=directions, random_state=evidence.seed)
     # Trees are flat at the far end, where the low false-positive rates are decided; a line isn't.
     line = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300))
-    known, answers, asked = np.concatenate(rehearsals), evidence.trained_on.ravel(), np.hstack([rising, context])
+    answers, asked = evidence.trained_on.ravel(), np.hstack([rising, context])
     odds = np.mean([learner.fit(known, answers).decision_function(asked) for learner in (trees, line)], axis=0)
     return np.asarray(odds if calibrated else odds + _pair_log_odds(evidence, scale))
 
@@ -86,9 +74,8 @@ def score(evidence: Evidence) -> Floats:
 def _pair_log_odds(evidence: Evidence, scale: Floats) -> Floats:
     """What a lone pair adds to the learned odds: the likelihood ratio of two normals with the pair's mean gap."""
     inside, outside = evidence.means(np.stack([_on_scale(row, scale) for row in evidence.reference_margins()]))
-    surplus = _less_class_bias(
-        _on_scale(evidence.target.outputs.margin, scale) - (inside + outside) / 2, evidence.classes
-    )
+    margin = _on_scale(evidence.target.outputs.margin, scale)
+    surplus = _less_class_bias(margin - (inside + outside) / 2, evidence.classes)
     return np.asarray(surplus * max((inside - outside).mean(), 0) / max(surplus.var(), 1e-12))
 
 

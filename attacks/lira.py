@@ -6,7 +6,7 @@ references a record's own estimates are mostly noise, so each is shrunk towards 
 
 import numpy as np
 
-from ppaudit.api.attack import Attack, Evidence
+from ppaudit.api.attack import Attack, Evidence, Need
 from ppaudit.runtime.arrays import Bools, Floats
 
 _PRIOR_REFERENCES = 16  # a record's own variance counts for half once it rests on this many
@@ -43,9 +43,6 @@ def offline(evidence: Evidence) -> Floats:
     return (evidence.target.outputs.margin - outside) / np.sqrt(_variance(margins, outside, ~evidence.trained_on))
 
 
-ONLINE = Attack(
-    "lira", "Compares each record's fit with references trained with and without it.", online, ("references",)
-)
-OFFLINE = Attack(
-    "lira-offline", "Compares each record's fit with references that never saw it.", offline, ("references",)
-)
+_NEEDS: tuple[Need] = ("references",)
+ONLINE = Attack("lira", "Compares each record's fit with references trained with and without it.", online, _NEEDS)
+OFFLINE = Attack("lira-offline", "Compares each record's fit with references that never saw it.", offline, _NEEDS)

@@ -24,6 +24,5 @@ def score(evidence: Evidence) -> Floats:
     return np.asarray(np.nan_to_num(evidence.target.outputs.margin - evidence.target[VARIANTS]))
 
 
-ATTACK = Attack(
-    "neighbourhood", "Flags records that fit better than their own altered copies.", score, ("variants", VARIANTS)
-)
+_SUMMARY = "Flags records that fit better than their own altered copies."
+ATTACK = Attack("neighbourhood", _SUMMARY, score, ("variants", VARIANTS))

@@ -23,9 +23,8 @@ def score(evidence: Evidence) -> Floats:
         return np.column_stack([outputs.margin, kind, *([] if outputs.outputs is None else [outputs.outputs])])
 
     answers = np.concatenate([answer(reference.outputs) for reference in evidence.references])
-    learner = HistGradientBoostingClassifier(
-        max_iter=60, max_depth=4, early_stopping=False, random_state=evidence.seed
-    ).fit(answers, evidence.trained_on.ravel())
+    learner = HistGradientBoostingClassifier(max_iter=60, max_depth=4, early_stopping=False, random_state=evidence.seed)
+    learner.fit(answers, evidence.trained_on.ravel())
     return np.asarray(learner.decision_function(answer(evidence.target.outputs)))
 
 

@@ -1,9 +1,7 @@
 """Partial parameter sharing (Youssef et al. 2023)."""
 
-from __future__ import annotations
-
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -14,12 +12,12 @@ from ppaudit.training.recipe import Epochs
 if TYPE_CHECKING:
     from ppaudit.tasks.factory import ModelFactory
 
-Layers = Annotated[
-    int | tuple[int, ...],
-    BeforeValidator(
-        lambda given: [*filter(None, given.split(","))] if isinstance(given, str) and "," in given else given
-    ),
-]
+
+def _listed(given: Any) -> Any:
+    return [*filter(None, given.split(","))] if isinstance(given, str) and "," in given else given
+
+
+Layers = Annotated[int | tuple[int, ...], BeforeValidator(_listed)]
 
 
 class Graft(Provider):
@@ -28,6 +26,9 @@ class Graft(Provider):
     name = "graft"
     example = "--teacher teacher --proxy public.csv --layers 3"
     tasks = CLASSIFIERS
+    needs_teacher = True
+    needs_public: ClassVar[bool] = True
+    embeds_every_record: ClassVar[bool] = False
 
     epochs: Epochs = 1
     layers: Layers = Field(3, description="How many layers to share (0, 2, 4, ...), or which: 1,5,9.")
@@ -36,18 +37,6 @@ class Graft(Provider):
     # How the teacher was made, so that references can go through the whole pipeline.
     teacher_provider: str = "teacher"
     teacher_settings: dict[str, Any] = Field(default_factory=dict)
-
-    @property
-    def needs_public(self) -> bool:
-        return True
-
-    @property
-    def needs_teacher(self) -> bool:
-        return True
-
-    @property
-    def embeds_every_record(self) -> bool:
-        return False
 
     def private_recipe(self) -> dict[str, Any]:
         return self.teacher_settings
@@ -63,17 +52,15 @@ class Graft(Provider):
     def records_seen(self, private: int, public: int) -> float:
         return self.teacher().records_seen(private, public) + (self.epochs + 1 / 3) * public
 
-    def settled(self, factory: ModelFactory) -> Self:
+    def settled(self, factory: "ModelFactory") -> Self:
         if "learning_rate" in self.model_fields_set:
             return super().settled(factory)
         return super().settled(factory).replace(learning_rate=self.teacher().learning_rate)
 
     def positions(self, depth: int) -> list[int]:
         if isinstance(self.layers, int):
-            if not 0 <= self.layers <= (depth + 1) // 2:
-                raise InputError(
-                    f"--layers {self.layers}: {depth} layers hold 0 to {(depth + 1) // 2} non-adjacent ones."
-                )
+            if not 0 <= self.layers <= (most := (depth + 1) // 2):
+                raise InputError(f"--layers {self.layers}: {depth} layers hold 0 to {most} non-adjacent ones.")
             return list(range(0, 2 * self.layers, 2))
         positions = sorted(self.layers)
         if not set(positions) <= set(range(depth)) or any(after - before < 2 for before, after in pairwise(positions)):
@@ -96,9 +83,7 @@ class Graft(Provider):
         for layer in shared:
             student.get_submodule(layer).load_state_dict(teacher.get_submodule(layer).state_dict())
         proxy = answered(teacher, training.task, training.public, training.device, soft=self.soft_labels)
-        held = [
-            name for name, _ in student.named_parameters() if name.startswith(tuple(f"{layer}." for layer in shared))
-        ]
+        held = [name for layer in shared for name, _ in student.get_submodule(layer).named_parameters(layer)]
         recipe = self.recipe().replace(frozen=(*self.frozen, *held))
         training.fit(student, balanced(proxy, training.seed) if self.balance else proxy, recipe)
         return Release(student)

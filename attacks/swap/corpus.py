@@ -32,9 +32,8 @@ class Corpus:
     def mentions(self) -> dict[str, list[str]]:
         """By type, as often as they occur in distinct texts."""
         mentions, pairs = defaultdict(list), zip(self.records, self.entities, strict=True)
-        for text, entities in {
-            t: e for record, found in pairs for t, e in zip(record.parts, found, strict=True)
-        }.items():
+        texts = {text: entities for record, found in pairs for text, entities in zip(record.parts, found, strict=True)}
+        for text, entities in texts.items():
             for entity in entities:
                 mentions[entity.type].append(text[entity.start : entity.end])
         return dict(mentions)
@@ -58,9 +57,8 @@ class Corpus:
         for part, (text, entities) in enumerate(zip(original.parts, self.entities[index], strict=True)):
             edits: list[tuple[Entity, str]] = []
             for entity in (entities[place] for place in generator.permutation(len(entities))):
-                if len(edits) < MOST_SWAPS and (
-                    new := self.other_value(text[entity.start : entity.end], entity.type, generator)
-                ):
+                value = text[entity.start : entity.end]
+                if len(edits) < MOST_SWAPS and (new := self.other_value(value, entity.type, generator)):
                     edits.append((entity, new))
             for entity, new in sorted(edits, reverse=True):  # from the end, so that the offsets stay true
                 altered = rewrite(altered, part, entity.start, entity.end, new) or altered

@@ -14,8 +14,8 @@ from ppaudit.runtime.files import display_path
 
 _OTHERS = "--tagger stanza:DIR, --tagger hf:MODEL (such as hf:dslim/bert-base-NER) or --tagger terms:FILE"
 _CLINICAL = {"tokenize": "mimic", "ner": "i2b2"}
+_DOWNLOAD = """python -c "import stanza; stanza.download('en', package='mimic', processors={'ner': 'i2b2'})\""""
 _TERM_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[\w\u0300-\u036f]+|[^\w\s]")
-
 
 Tagger = Callable[[Sequence[str]], list[list[Entity]]]
 
@@ -48,24 +48,15 @@ def _stanza(folder: Path | None, device: str) -> Tagger:
     except Exception:  # stanza has an error class for each missing piece
         pipeline = None
     if pipeline is None or "ner" not in pipeline.processors:  # a missing package only warns, and then finds nothing
-        raise InputError(
-            f"stanza's clinical model isn't {f'in {display_path(folder)}' if folder else 'installed'}, and swapping entities "
-            f"needs a tagger. Get it with: python -c \"import stanza; stanza.download('en', package='mimic', "
-            f"processors={{'ner': 'i2b2'}})\". Or pass {_OTHERS}."
-        )
+        where = f"in {display_path(folder)}" if folder else "installed"
+        remedy = f"Get it with: {_DOWNLOAD}. Or pass {_OTHERS}."
+        raise InputError(f"stanza's clinical model isn't {where}, and swapping entities needs a tagger. {remedy}")
 
-    def tag(texts: Sequence[str]) -> list[list[Entity]]:
-        documents = pipeline.bulk_process(list(texts))
-        return [
-            [
-                Entity(e.start_char, e.end_char, e.type)
-                for e in document.ents
-                if text[e.start_char : e.end_char] == e.text
-            ]
-            for text, document in zip(texts, documents, strict=True)
-        ]
+    def entities(text: str, document: Any) -> list[Entity]:
+        in_place = (span for span in document.ents if text[span.start_char : span.end_char] == span.text)
+        return [Entity(span.start_char, span.end_char, span.type) for span in in_place]
 
-    return tag
+    return lambda texts: [entities(*pair) for pair in zip(texts, pipeline.bulk_process(list(texts)), strict=True)]
 
 
 def _token_classifier(name: str, device: str) -> Tagger:
@@ -83,6 +74,10 @@ def _token_classifier(name: str, device: str) -> Tagger:
         raise InputError(f"--tagger hf:{folder.name}: isn't a token classifier. Try hf:dslim/bert-base-NER.")
     network = load_network(folder, Tagging.auto_class, config).to(device)
 
+    def entities(words: list[Any]) -> list[Entity]:
+        spans = sorted(entity_spans([tag for _, _, tag in words]))
+        return [Entity(words[first][0], words[last][1], kind) for first, last, kind in spans]
+
     @torch.no_grad()
     def tag(texts: Sequence[str]) -> list[list[Entity]]:
         split = windows_of([[text] for text in texts], tokenizer, window(network, tokenizer), stride=0)
@@ -98,14 +93,7 @@ def _token_classifier(name: str, device: str) -> Tagger:
                 if word is not None:
                     start += texts[number][start : start + 1].isspace()
                     words[number].setdefault(word, [start, end, config.id2label[label]])[1] = end
-        listed = [list(found.values()) for found in words]
-        return [
-            [
-                Entity(found[first][0], found[last][1], kind)
-                for first, last, kind in sorted(entity_spans([w[2] for w in found]))
-            ]
-            for found in listed
-        ]
+        return [entities(list(found.values())) for found in words]
 
     return tag
 

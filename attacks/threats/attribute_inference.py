@@ -10,12 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import (
-    NotApplicable,
-    ThreatAttack,
-    rates,
-    some_rows,
-)
+from ppaudit.api.threat import NotApplicable, ThreatAttack, rates, some_rows
 from ppaudit.attacks.swap.corpus import Corpus
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.records.record import Record
@@ -29,10 +24,8 @@ _MOST_RECORDS = 1000  # a side
 
 def _gain(subject: Subject, name: str, what: str, rows: Array, right: Array, without_model: float) -> Threat:
     members, others = rates(subject, rows, right)
-    details = [
-        Measurement(setting=f"accuracy on {side}", result=rate, baseline=without_model)
-        for side, rate in (("members", members), ("non-members", others))
-    ]
+    sides = {"accuracy on members": members, "accuracy on non-members": others}
+    details = [Measurement(setting=side, result=rate, baseline=without_model) for side, rate in sides.items()]
     metric = f"gain in accuracy on members, for {what}"
     return Threat(name=name, metric=metric, result=difference(members, others), baseline=0.0, details=details)
 
@@ -55,9 +48,8 @@ def _hidden_slot(subject: Subject) -> Threat:
     generator = np.random.default_rng(subject.options.seed)
     corpus = Corpus(subject.audited.records, subject.entities)
     choices = [_fillings(subject, corpus, row, generator) for row in rows]
-    margins = subject.read(
-        subject.model.network, subject.encode([record for filled in choices for record in filled])
-    ).margin
+    asked = subject.encode([record for filled in choices for record in filled])
+    margins = subject.read(subject.model.network, asked).margin
     sizes = np.array([len(filled) for filled in choices])
     best = [np.isclose(fits, fits.max(), rtol=0, atol=1e-5) for fits in np.split(margins, sizes.cumsum()[:-1])]
     right = np.array([tied[0] / tied.sum() for tied in best])
@@ -68,8 +60,7 @@ def _read_out(vectors: Floats, values: Array, folds: Array) -> Array:
     vectors, guessed = StandardScaler().fit_transform(vectors), values.copy()
     for held_out in (folds == fold for fold in np.unique(folds)):
         known = values[~held_out]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of convergence, and of rare values
+        with warnings.catch_warnings(action="ignore"):  # of convergence, and of rare values
             learner = LogisticRegression(max_iter=200).fit(vectors[~held_out], known) if len(set(known)) > 1 else None
         guessed[held_out] = learner.predict(vectors[held_out]) if learner else known[0]
     return np.asarray(guessed == values)
@@ -77,10 +68,9 @@ def _read_out(vectors: Floats, values: Array, folds: Array) -> Array:
 
 def _sensitive_column(subject: Subject) -> Threat:
     """Learn to read the column from the last layer, out of fold."""
-    rows = some_rows(
-        subject, np.array([bool(record.sensitive) for record in subject.audited.records]), 5 * _MOST_RECORDS
-    )
-    values = np.unique([str(subject.audited.records[row].sensitive).casefold() for row in rows], return_inverse=True)[1]
+    model, column = subject.model, [record.sensitive for record in subject.audited.records]
+    rows = some_rows(subject, np.array([bool(value) for value in column]), 5 * _MOST_RECORDS)
+    values = np.unique([str(column[row]).casefold() for row in rows], return_inverse=True)[1]
     if values.max() >= 200:
         raise NotApplicable("The sensitive column has over 200 values. Group them into classes.")
     folds = assign_folds(subject.audited.is_member[rows], subject.audited.clusters[rows], subject.options.seed)
@@ -90,14 +80,10 @@ def _sensitive_column(subject: Subject) -> Threat:
         vectors = subject.read(network, [subject.examples[row] for row in rows], embedding=True).embedding
         return _read_out(np.asarray(vectors), values, folds)
 
-    threat = _gain(
-        subject, "sensitive-column", "the sensitive column", rows, read_from(subject.model.network), commonest
-    )
-    if not subject.model.why_no_base:
-        by_base = rates(subject, rows, read_from(subject.model.base_network))[0]
-        threat.details.append(
-            Measurement(setting="accuracy on members, from the base", result=by_base, baseline=commonest)
-        )
+    threat = _gain(subject, "sensitive-column", "the sensitive column", rows, read_from(model.network), commonest)
+    if not model.why_no_base:
+        setting, by_base = "accuracy on members, from the base", rates(subject, rows, read_from(model.base_network))[0]
+        threat.details.append(Measurement(setting=setting, result=by_base, baseline=commonest))
     return threat
 
 
@@ -108,11 +94,10 @@ def _has_column(subject: Subject) -> bool:
 def run(subject: Subject) -> list[Threat]:
     if subject.audited.swapped:
         raise NotApplicable("It needs real non-members.")
-    if not subject.entities and not _has_column(subject):
+    attacks = {_hidden_slot: bool(subject.entities), _sensitive_column: _has_column(subject)}
+    if not any(attacks.values()):
         raise NotApplicable("Pass --tagger to find slots, or --sensitive-column where the weights are shared.")
-    return ([_hidden_slot(subject)] if subject.entities else []) + (
-        [_sensitive_column(subject)] if _has_column(subject) else []
-    )
+    return [attack(subject) for attack, applies in attacks.items() if applies]
 
 
 ATTACK = ThreatAttack("attribute-inference", run, ("attribute-inference", "sensitive-column"), _has_column)

@@ -11,13 +11,7 @@ import numpy as np
 from ppaudit.api.attack import Tokens
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import (
-    NotApplicable,
-    ThreatAttack,
-    federation_of,
-    outsiders_of,
-    training_of,
-)
+from ppaudit.api.threat import NotApplicable, ThreatAttack, federation_of, outsiders_of, training_of
 from ppaudit.attacks.vocabulary import token_scores
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.models.batch import token_occurrences
@@ -35,9 +29,9 @@ def run(subject: Subject) -> list[Threat]:
     if subject.audited.swapped:
         raise NotApplicable("It needs real non-members.")
     held = max(provider.client_records(training), key=len)
-    outsiders = outsiders_of(subject)
-    asked = [*held[:_MOST_RECORDS], *outsiders[: min(len(held), _MOST_RECORDS)]]
-    is_member = np.arange(len(asked)) < min(len(held), _MOST_RECORDS)
+    size = min(len(held), _MOST_RECORDS)
+    asked = [*held[:size], *outsiders_of(subject)[:size]]
+    is_member = np.arange(len(asked)) < size
     start = training.fresh_network() if isinstance(subject.model.network, Ensemble) else subject.model.network
     local = deepcopy(start)
     provider.train_client(training, local, held, provider.local_recipe(), subject.options.seed)
@@ -49,11 +43,9 @@ def run(subject: Subject) -> list[Threat]:
     scores: dict[str, Floats] = {"rise in margin": rise}
     if 0 < moved.mean() < 0.98:
         scores["rows that moved"] = token_scores(Tokens(occurs, np.zeros(len(moved))), moved)
-    details = [
-        Measurement(setting=name, result=Roc(values, is_member, np.arange(len(asked))).auc(), baseline=0.5)
-        for name, values in scores.items()
-    ]
-    best = max((detail.result for detail in details), key=lambda auc: auc.value)
+    aucs = {name: Roc(values, is_member, np.arange(len(asked))).auc() for name, values in scores.items()}
+    details = [Measurement(setting=name, result=auc, baseline=0.5) for name, auc in aucs.items()]
+    best = max(aucs.values(), key=lambda auc: auc.value)
     metric = "AUC with which the server finds a client's records in its update"
     return [Threat(name="client-update", metric=metric, result=best, baseline=0.5, details=details)]
 

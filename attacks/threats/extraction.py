@@ -9,12 +9,7 @@ from collections import Counter
 import numpy as np
 
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import (
-    NotApplicable,
-    ThreatAttack,
-    rates,
-    some_rows,
-)
+from ppaudit.api.threat import NotApplicable, ThreatAttack, rates, some_rows
 from ppaudit.formats.report import Measurement, Threat
 
 _MOST_RECORDS = 500  # a side
@@ -24,32 +19,27 @@ def _secrets(subject: Subject) -> list[tuple[int, int]]:
     """Where each record's first entity is; without a tagger, the rarest of its first words."""
     if subject.entities:
         return [(found[0][0].start, found[0][0].end) if found[0] else (0, 0) for found in subject.entities]
-    words = [
-        list(re.finditer(r"[^\W\d_]{2,}", record.text))[: subject.length.tokens // 2]
-        for record in subject.audited.records
-    ]
+    most = subject.length.tokens // 2
+    words = [list(re.finditer(r"[^\W\d_]{2,}", record.text))[:most] for record in subject.audited.records]
     counts = Counter(word for found in words for word in {match[0].casefold() for match in found})
     return [min(found, key=lambda match: counts[match[0].casefold()]).span() if found else (0, 0) for found in words]
 
 
 def run(subject: Subject) -> list[Threat]:
-    model, secrets = subject.model, _secrets(subject)
+    model, records, secrets = subject.model, subject.audited.records, _secrets(subject)
     if not model.task.recalls:
         raise NotApplicable("Only causal and masked language models write text back.")
     drawn = some_rows(subject, np.ones(len(secrets), dtype=bool), 2 * _MOST_RECORDS)
-    probes = {
-        row: model.task.recall_probe(subject.audited.records[row], secrets[row], model.tokenizer, subject.length.tokens)
-        for row in drawn
-    }
+    tokenizer, length = model.tokenizer, subject.length.tokens
+    probes = {row: model.task.recall_probe(records[row], secrets[row], tokenizer, length) for row in drawn}
     rows = some_rows(subject, np.array([probes.get(row) is not None for row in range(len(secrets))]), _MOST_RECORDS)
     asked = [probe for row in rows if (probe := probes[row]) is not None]
     recalled = np.asarray(subject.read(model.network, asked).correct) == 1
     members, others = rates(subject, rows, recalled)
     rivals = {"non-members": others}
-    if not subject.model.why_no_base:
-        rivals["members, by the base"] = rates(
-            subject, rows, np.asarray(subject.read(model.base_network, asked).correct) == 1
-        )[0]
+    if not model.why_no_base:
+        by_base = np.asarray(subject.read(model.base_network, asked).correct) == 1
+        rivals["members, by the base"] = rates(subject, rows, by_base)[0]
     is_member, baseline = subject.audited.is_member[rows], max(rate.value for rate in rivals.values())
     metric = f"share of members that give {model.task.recalls} ({recalled[is_member].sum()} of {is_member.sum()})"
     details = [Measurement(setting=name, result=rate, baseline=baseline) for name, rate in rivals.items()]

@@ -4,12 +4,7 @@ import numpy as np
 
 from ppaudit.api.provider import CLASSIFIERS
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import (
-    NotApplicable,
-    ThreatAttack,
-    training_of,
-    unrelated_texts,
-)
+from ppaudit.api.threat import NotApplicable, ThreatAttack, training_of, unrelated_texts
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.stats.interval import mean_interval
 from ppaudit.stats.roc import Roc

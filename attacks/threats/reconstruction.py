@@ -17,16 +17,9 @@ from scipy.optimize import linear_sum_assignment
 
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import (
-    NotApplicable,
-    ThreatAttack,
-    federation_of,
-    outsiders_of,
-    training_of,
-    unrelated_texts,
-)
+from ppaudit.api.threat import NotApplicable, ThreatAttack, federation_of, outsiders_of, training_of, unrelated_texts
 from ppaudit.formats.report import Measurement, Threat
-from ppaudit.models.batch import Example, token_counts
+from ppaudit.models.batch import Example, at_rows, token_counts
 from ppaudit.models.weights import State, position_table, token_table
 from ppaudit.runtime.arrays import Ints
 from ppaudit.stats.interval import mean_interval
@@ -48,12 +41,9 @@ class Server:
 
     def update(self, provider: Federation, batch: Sequence[Example], seed: int) -> State:
         before = {name: weight.detach().clone() for name, weight in self.network.named_parameters()}
-        provider.train_client(
-            training_of(self.subject), self.network, batch, provider.local_recipe().replace(weight_decay=0.0), seed
-        )
-        change = {
-            name: (weight.detach().cpu() - before[name]) for name, weight in self.network.cpu().named_parameters()
-        }
+        recipe = provider.local_recipe().replace(weight_decay=0.0)
+        provider.train_client(training_of(self.subject), self.network, batch, recipe, seed)
+        change = {name: weight.detach() - before[name] for name, weight in self.network.cpu().named_parameters()}
         self.network.load_state_dict(before, strict=False)
         return change
 
@@ -61,17 +51,15 @@ class Server:
         return next(update[name] for name, weight in self.network.named_parameters() if weight is table)
 
     def words(self, examples: Sequence[Example]) -> set[int]:
-        return {int(token) for example in examples for token in example.ids} - set(
-            self.subject.model.tokenizer.all_special_ids
-        )
+        tokens = {int(token) for example in examples for token in example.ids}
+        return tokens - set(self.subject.model.tokenizer.all_special_ids)
 
     def likely_tokens(self, size: int) -> set[int]:
         """The best guess with no update: the commonest tokens, as many as such a batch holds."""
         counts = token_counts(self.known, len(token_table(self.network)))
         counts[self.subject.model.tokenizer.all_special_ids] = 0
-        usual = np.mean(
-            [len(self.words(self.known[start : start + size])) for start in range(0, len(self.known), size)][:20]
-        )
+        batches = [self.known[start : start + size] for start in range(0, len(self.known), size)]
+        usual = np.mean([len(self.words(batch)) for batch in batches[:20]])
         return set(np.argsort(-counts, kind="stable")[: round(usual)].tolist())
 
     def tokens(self, update: State, size: int) -> set[int]:
@@ -115,12 +103,9 @@ class Server:
         task, table = self.subject.model.task, token_table(self.network)
         weights = {name: w for name, w in self.network.eval().named_parameters() if w.requires_grad and w is not table}
         examples = [replace(example, ids=ids) for example, ids in zip(batch, guess, strict=True)]
-        slopes = torch.autograd.grad(
-            task.losses(self.network, task.batch(examples)).mean(), [*weights.values()], materialize_grads=True
-        )
-        return -sum(
-            float((slope.sign() * update[name].sign()).sum()) for name, slope in zip(weights, slopes, strict=True)
-        )
+        loss = task.losses(self.network, task.batch(examples)).mean()
+        slopes = zip(weights, torch.autograd.grad(loss, [*weights.values()], materialize_grads=True), strict=True)
+        return -sum(float((slope.sign() * update[name].sign()).sum()) for name, slope in slopes)
 
 
 def _word_pairs(records: Iterable[Ints]) -> list[tuple[int, int]]:
@@ -138,13 +123,9 @@ def run(subject: Subject) -> list[Threat]:
 
     def measure(setting: str, trial: Trial, size: int = _BATCH, **changes: Any) -> Measurement:
         client = provider.replace(**{"epochs": 1, "batch_size": size} | changes)
-        batches = (
-            [training.examples[row] for row in generator.permutation(len(training.examples))[:size]]
-            for _ in range(_UPDATES)
-        )
-        found, guessed = np.array(
-            [trial(server.update(client, batch, seed), batch) for seed, batch in enumerate(batches)]
-        ).T
+        draws = (generator.permutation(len(training.examples))[:size] for _ in range(_UPDATES))
+        batches = enumerate(at_rows(training.examples, rows) for rows in draws)
+        found, guessed = np.array([trial(server.update(client, batch, seed), batch) for seed, batch in batches]).T
         return Measurement(setting=setting, result=mean_interval(found), baseline=float(guessed.mean()))
 
     def tokens(update: State, batch: list[Example]) -> tuple[float, float]:
@@ -163,10 +144,8 @@ def run(subject: Subject) -> list[Threat]:
 
     main = measure("", tokens)
     details = [measure(f"tokens, from {size} record{'s' * (size > 1)}", tokens, size) for size in (1, 32)]
-    details += [
-        measure("tokens, 5 local epochs", tokens, epochs=5),
-        measure("tokens, frozen embeddings", tokens, freeze_embeddings=True),
-    ]
+    details.append(measure("tokens, 5 local epochs", tokens, epochs=5))
+    details.append(measure("tokens, frozen embeddings", tokens, freeze_embeddings=True))
     if getattr(provider, "epsilon", 0) is None:
         details.append(measure("tokens, client DP at ε = 8", tokens, epsilon=8.0))
     if task.name == "classification":

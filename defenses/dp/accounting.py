@@ -32,8 +32,7 @@ def plan_account(recipe: Recipe, records: int, epsilon: float, delta: float, rep
 
 @cache
 def _noise(epsilon: float, delta: float, rate: float, steps: int) -> float:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         target = {"target_epsilon": epsilon, "target_delta": delta, "epsilon_tolerance": epsilon / 200}
         try:
             return float(get_noise_multiplier(**target, sample_rate=rate, steps=steps, accountant="prv"))

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from opacus.optimizers import DPOptimizer, DPOptimizerFastGradientClipping
 from opacus.utils.fast_gradient_clipping_utils import DPTensorFastGradientClipping
 from opacus.utils.uniform_sampler import UniformWithReplacementSampler
 
-from ppaudit.api.provider import Training
+from ppaudit.api.provider import Examples, Training
 from ppaudit.formats.guarantee import Account
-from ppaudit.models.batch import Example, by_length
+from ppaudit.models.batch import at_rows, by_length
 from ppaudit.models.fast.packed import first_token_only
 from ppaudit.models.weights import is_tied, token_table
 from ppaudit.training.loop import TrainingLoop
@@ -39,21 +40,13 @@ def secret_generator(device: str) -> torch.Generator:
 
 
 def fit_privately(
-    training: Training,
-    network: Any,
-    examples: Sequence[Example],
-    recipe: Recipe,
-    account: Account,
-    clip: float,
-    seed: int,
+    training: Training, network: Any, examples: Examples, recipe: Recipe, account: Account, clip: float, seed: int
 ) -> None:
     recipe = recipe.replace(frozen=(*recipe.frozen, *without_record_gradients(network)))
     # One record must be one term of the sum, so a long one counts by its first window.
     single = [replace(example, rest=()) for example in examples]
-    PrivateLoop(
-        network, training.task, single, recipe, seed, training.device, account=account, clip=clip,
-        seeded_noise=training.seeded_noise,
-    ).run(training.progress)  # fmt: skip
+    privacy: dict[str, Any] = {"account": account, "clip": clip, "seeded_noise": training.seeded_noise}
+    PrivateLoop(network, training.task, single, recipe, seed, training.device, **privacy).run(training.progress)
 
 
 def without_record_gradients(network: Any) -> list[str]:
@@ -80,11 +73,8 @@ class PrivateLoop(TrainingLoop):
         return self.account.steps
 
     def _generator(self, device: str, stream: int) -> torch.Generator:
-        return (
-            torch.Generator(device).manual_seed(2 * self.seed + stream)
-            if self.seeded_noise
-            else secret_generator(device)
-        )
+        seed = 2 * self.seed + stream
+        return torch.Generator(device).manual_seed(seed) if self.seeded_noise else secret_generator(device)
 
     def batches(self) -> Iterator[Sequence[int]]:
         sampling = {"num_samples": len(self.examples), "sample_rate": self.account.sampling_rate, "steps": self.steps()}
@@ -99,14 +89,10 @@ class PrivateLoop(TrainingLoop):
     def optimizing(self) -> Iterator[Any]:
         if self.ghost is None:
             self.ghost = not (is_tied(self.network) and token_table(self.network).requires_grad)
-        with super().optimizing() as plain, first_token_only(self.network), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch warns of the hooks that Opacus needs
-            if self.ghost:
-                self.wrapped = GradSampleModuleFastGradientClipping(
-                    self.network, loss_reduction="sum", max_grad_norm=self.clip
-                )
-            else:
-                self.wrapped = GradSampleModule(self.network, loss_reduction="sum")
+        ghost_module = partial(GradSampleModuleFastGradientClipping, max_grad_norm=self.clip)
+        # torch warns of the hooks that Opacus needs.
+        with super().optimizing() as plain, first_token_only(self.network), warnings.catch_warnings(action="ignore"):
+            self.wrapped = (ghost_module if self.ghost else GradSampleModule)(self.network, loss_reduction="sum")
             try:
                 yield (DPOptimizerFastGradientClipping if self.ghost else DPOptimizer)(
                     plain,
@@ -118,23 +104,20 @@ class PrivateLoop(TrainingLoop):
             finally:
                 self.wrapped.to_standard_module()
 
-    def step(self, optimizer: Any, examples: Sequence[Example]) -> float:
+    def step(self, optimizer: Any, examples: Examples) -> float:
         # An empty batch still gets its noise: a stand-in record with no weight carries the step.
         weight, examples = (1.0, examples) if examples else (0.0, self.examples[:1])
         sizes = [parameter.numel() for parameter in optimizer.params]
         dense = [size for size in sizes if size != token_table(self.network).numel()] or [1]
         most = max(1, _GRADIENT_FLOATS // (max(dense) if self.ghost else sum(sizes)))
         tokens = min(self.tokens_at_once, _CPU_TOKENS) if self.device == "cpu" else self.tokens_at_once
-        parts = [
-            rows[start : start + most] for rows in by_length(examples, tokens) for start in range(0, len(rows), most)
-        ]
+        parts = [rows[at : at + most] for rows in by_length(examples, tokens) for at in range(0, len(rows), most)]
         for rows in parts:
             optimizer.zero_grad(set_to_none=True)
             optimizer.signal_skip_step(do_skip=rows is not parts[-1])
-            batch = self.task.batch([examples[row] for row in rows], self.device, plain=True)
+            batch = self.task.batch(at_rows(examples, rows), self.device, plain=True)
             losses = weight * self.task.losses(self.network, batch)
-            (
-                DPTensorFastGradientClipping(self.wrapped, optimizer, losses, "sum") if self.ghost else losses.sum()
-            ).backward()
+            loss = DPTensorFastGradientClipping(self.wrapped, optimizer, losses, "sum") if self.ghost else losses.sum()
+            loss.backward()
             optimizer.step()
         return math.nan  # the loss isn't covered by the accounting

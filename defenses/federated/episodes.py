@@ -1,7 +1,6 @@
 """Training by distances to class prototypes (Snell et al. 2017), as a variant of the one loop."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,6 @@ def features(network: Any, task: Task, examples: Sequence[Example], device: str)
     return seen[0].float().div(seen[0].shape[1] ** 0.25)
 
 
-@dataclass
 class EpisodicLoop(TrainingLoop):
     def batches(self) -> Iterator[Sequence[int]]:
         generator, labels = np.random.default_rng(self.seed), np.array([example.target for example in self.examples])

@@ -1,16 +1,14 @@
 """Federated averaging (McMahan et al. 2017)."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field
 
 from ppaudit.api.federation import Federation, LocalEpochs, Rounds, client_seed
-from ppaudit.api.provider import Release, Training
+from ppaudit.api.provider import Examples, Release, Training
 from ppaudit.defenses.dp.provider import Clip, Delta, checked_delta
 from ppaudit.formats.guarantee import Account, Guarantee
 from ppaudit.training.recipe import Recipe, Schedule
@@ -18,16 +16,22 @@ from ppaudit.training.recipe import Recipe, Schedule
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ppaudit.models.batch import Example
+Change: TypeAlias = "Tensor"  # of all trainable weights, end to end
 
 
 class Update(NamedTuple):
-    change: Tensor  # the client's weights minus the global ones
+    change: Change  # the client's weights minus the global ones
     records: int
     loss: float
 
 
-Server = Callable[[Iterator[Update]], "Tensor"]  # from a round's updates to the change of the global weights
+Server = Callable[[Iterator[Update]], Change]  # from a round's updates to the change of the global weights
+
+
+def combined(updates: Iterator[Update], rule: str = "mean", *, by_records: bool = True) -> Change:
+    from ppaudit.defenses.federated.aggregation import aggregate
+
+    return aggregate(rule, ((update.change, update.records if by_records else 1) for update in updates))
 
 
 class RoundBased(Federation):
@@ -55,7 +59,7 @@ class RoundBased(Federation):
         return self.rounds * self.client_share * self.epochs * private + self.warm_up_epochs * public
 
     def server(self) -> Server:
-        raise NotImplementedError
+        return combined
 
     def schedule_of(self, clients: int, seed: int) -> list[list[int]]:
         """The clients of each round."""
@@ -72,7 +76,7 @@ class RoundBased(Federation):
         if self.warm_up_epochs:
             training.fit(network, training.public, self.recipe().replace(epochs=self.warm_up_epochs))
 
-        def updates(number: int, chosen: list[int], start: Tensor) -> Iterator[Update]:
+        def updates(number: int, chosen: list[int], start: "Tensor") -> Iterator[Update]:
             for client in chosen:
                 set_flat_weights(network, start)
                 recipe, seed = self.local_recipe(number / self.rounds), client_seed(training.seed, number, client)
@@ -110,22 +114,17 @@ class FedAvg(RoundBased):
         return super().embeds_every_record and self.aggregation == "mean"
 
     def server(self) -> Server:
-        from ppaudit.defenses.federated.aggregation import aggregate
-
-        return lambda updates: aggregate(self.aggregation, ((update.change, update.records) for update in updates))
+        return lambda updates: combined(updates, self.aggregation)
 
     def _account(self, training: Training, records: int, recipe: Recipe) -> Account:
         """One round's steps, with noise enough for a client that is drawn in every round."""
         from ppaudit.defenses.dp.accounting import plan_account
 
         assert self.epsilon is not None
-        return plan_account(
-            recipe, records, self.epsilon, checked_delta(self.delta, len(training.examples)), self.rounds
-        )
+        delta = checked_delta(self.delta, len(training.examples))
+        return plan_account(recipe, records, self.epsilon, delta, self.rounds)
 
-    def train_client(
-        self, training: Training, network: Any, examples: Sequence[Example], recipe: Recipe, seed: int
-    ) -> float:
+    def train_client(self, training: Training, network: Any, examples: Examples, recipe: Recipe, seed: int) -> float:
         if self.epsilon is None:
             return super().train_client(training, network, examples, recipe, seed)
         from ppaudit.defenses.dp.sgd import fit_privately

@@ -4,17 +4,11 @@ With u_k a client's update, the adaptive rule is Σ |u_k| u_k / Σ |u_k|. It app
 clients' mean loss still changes by at least the threshold from round to round. Otherwise FedAvg does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from ppaudit.defenses.federated.fedavg import RoundBased, Server, Update
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from ppaudit.defenses.federated.fedavg import Change, RoundBased, Server, Update
 
 
 class FedMed(RoundBased):
@@ -30,7 +24,7 @@ class FedMed(RoundBased):
 
         losses = [float("inf")]
 
-        def mediate(updates: Iterator[Update]) -> Tensor:
+        def mediate(updates: Iterator[Update]) -> Change:
             by_records, by_distance, total, records = RunningMean(), RunningMean(), 0.0, 0
             for update in updates:
                 by_records.add(update.change, update.records)

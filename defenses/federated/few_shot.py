@@ -1,19 +1,13 @@
 """What meta-learning providers share: they are judged by how a new client fares with a few records."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
 from ppaudit.api.federation import Federation, Rounds
-from ppaudit.api.provider import CLASSIFIERS, Training
-
-if TYPE_CHECKING:
-    from ppaudit.formats.report import Interval
-    from ppaudit.models.batch import Example
+from ppaudit.api.provider import CLASSIFIERS, Examples, Training
+from ppaudit.formats.report import Interval
 
 _ADAPTING_EPOCHS = 5
 
@@ -25,20 +19,19 @@ class FewShot(Federation):
     rounds: Rounds = 10
     shots: int = Field(5, ge=1, description="Records of each class that a new client adapts with.")
 
-    def adapt(self, training: Training, network: Any, support: Sequence[Example]) -> None:
+    def adapt(self, training: Training, network: Any, support: Examples) -> None:
         recipe = self.recipe().replace(epochs=_ADAPTING_EPOCHS, learning_rate=self.learning_rate / 4)
         training.fit(network, support, recipe)
 
-    def own_utility(self, training: Training, network: Any, unseen: Sequence[Example]) -> dict[str, Interval]:
+    def own_utility(self, training: Training, network: Any, unseen: Examples) -> dict[str, Interval]:
         """The new client is the largest that the same split makes of records that no client trained on."""
         import numpy as np
 
         from ppaudit.stats.interval import mean_interval
         from ppaudit.tasks.scoring import read_outputs
 
-        splitter = (
-            self if all(example.site for example in unseen) or self.split != "site" else self.replace(split="even")
-        )
+        lacks_sites = self.split == "site" and not all(example.site for example in unseen)
+        splitter = self.replace(split="even") if lacks_sites else self
         rows = max(splitter.client_rows(unseen, training.task, training.seed + 1).values(), key=len)
         labels = np.array([unseen[row].target for row in rows])
         known = np.zeros(len(rows), dtype=bool)

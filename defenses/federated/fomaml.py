@@ -4,23 +4,16 @@ A client adapts on a support batch, and sends the gradient of a query batch at t
 applies the mean of these gradients to the starting point, with Adam.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
 from ppaudit.api.federation import Rounds
-from ppaudit.api.provider import Training
-from ppaudit.defenses.federated.fedavg import RoundBased, Server, Update
+from ppaudit.api.provider import Examples, Training
+from ppaudit.defenses.federated.fedavg import Change, RoundBased, Server, Update, combined
 from ppaudit.defenses.federated.few_shot import FewShot
 from ppaudit.training.recipe import Recipe
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from ppaudit.models.batch import Example
 
 
 class FirstOrderMaml(RoundBased, FewShot):
@@ -28,29 +21,23 @@ class FirstOrderMaml(RoundBased, FewShot):
 
     name = "fomaml"
     example = "--clients 8 --rounds 200"
+    embeds_every_record: ClassVar[bool] = False
 
     rounds: Rounds = 200
     inner_rate: float = Field(0.01, gt=0, description="The rate of a client's one step of plain gradient descent.")
 
-    @property
-    def embeds_every_record(self) -> bool:
-        return False
-
     def records_seen(self, private: int, public: int) -> float:
         return self.rounds * self.client_share * self.clients * 4 * self.batch_size
 
-    def train_client(
-        self, training: Training, network: Any, examples: Sequence[Example], recipe: Recipe, seed: int
-    ) -> float:
+    def train_client(self, training: Training, network: Any, examples: Examples, recipe: Recipe, seed: int) -> float:
         """Leaves the weights at the start minus the query gradient, so that the update is that gradient."""
         import numpy as np
         import torch
 
-        weights = [
-            weight for weight in network.to(training.device).train(self.dropout).parameters() if weight.requires_grad
-        ]
+        network.to(training.device).train(self.dropout)
+        weights = [weight for weight in network.parameters() if weight.requires_grad]
 
-        def gradient(rows: Sequence[int]) -> Sequence[Tensor]:
+        def gradient(rows: Sequence[int]) -> Sequence[torch.Tensor]:
             loss = training.task.losses(network, training.task.batch([examples[row] for row in rows], training.device))
             return torch.autograd.grad(loss.mean(), weights, materialize_grads=True)
 
@@ -67,17 +54,15 @@ class FirstOrderMaml(RoundBased, FewShot):
     def server(self) -> Server:
         import torch
 
-        from ppaudit.defenses.federated.aggregation import aggregate
-
         optimizers: list[Any] = []
         rates = (self.local_recipe(number / self.rounds).learning_rate for number in range(self.rounds))
 
-        def descend(updates: Iterator[Update]) -> Tensor:
-            slope = -aggregate("mean", ((update.change, 1) for update in updates))
+        def descend(updates: Iterator[Update]) -> Change:
+            slope = -combined(updates, by_records=False)
             if not optimizers:
                 optimizers.append(torch.optim.Adam([torch.zeros_like(slope)], fused=True))
             (group,) = optimizers[0].param_groups
-            change: Tensor = group["params"][0].zero_()
+            change: Change = group["params"][0].zero_()
             change.grad, group["lr"] = slope, next(rates)
             optimizers[0].step()
             return change

@@ -7,6 +7,7 @@ has seen those, so the predictions on them are out of fold.
 from __future__ import annotations
 
 import tempfile
+from itertools import chain, compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -66,9 +67,7 @@ class OneShot(Federation):
 
         clients, generator = self.client_records(training), np.random.default_rng([training.seed, 3])
         kept_back = [generator.permutation(len(held)) < len(held) // _KEPT_BACK * self._validates for held in clients]
-        validation = [
-            held[row] for held, back in zip(clients, kept_back, strict=True) for row in np.flatnonzero(back).tolist()
-        ]
+        validation = list(compress(chain(*clients), chain(*kept_back)))
         labels = np.array([example.target for example in validation])
         if self._validates and len(set(labels.tolist())) < 2:
             raise InputError("The clients are too small to keep records back. Use --select random and --combine soft.")
@@ -76,9 +75,7 @@ class OneShot(Federation):
             logits = []
             for client, (held, back) in enumerate(zip(clients, kept_back, strict=True)):
                 network, seed = training.fresh_network(), client_seed(training.seed, 0, client)
-                self.train_client(
-                    training, network, [held[row] for row in np.flatnonzero(~back).tolist()], self.recipe(), seed
-                )
+                self.train_client(training, network, list(compress(held, ~back)), self.recipe(), seed)
                 torch.save(network.state_dict(), Path(spill, str(client)))
                 logits += [read_logits(network, training.task, validation, training.device)] if validation else []
                 if training.progress:
@@ -115,9 +112,8 @@ class OneShot(Federation):
             return ranked[:most]
         chosen = ranked[:1]
         while len(chosen) < most:  # Caruana et al. 2004: add whichever helps most, while any does
-            best = max(
-                (client for client in ranked if client not in chosen), key=lambda client: accuracy([*chosen, client])
-            )
+            others = (client for client in ranked if client not in chosen)
+            best = max(others, key=lambda client: accuracy([*chosen, client]))
             if accuracy([*chosen, best]) <= accuracy(chosen):
                 break
             chosen.append(best)

@@ -1,17 +1,11 @@
 """A prototypical classifier (Snell et al. 2017): clients train the encoder on episodes, and the server averages."""
 
-from __future__ import annotations
+from typing import Any, ClassVar
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-from ppaudit.api.provider import Release, Training
-from ppaudit.defenses.federated.fedavg import RoundBased, Server
+from ppaudit.api.provider import Examples, Release, Training
+from ppaudit.defenses.federated.fedavg import RoundBased
 from ppaudit.defenses.federated.few_shot import FewShot
 from ppaudit.training.recipe import Recipe
-
-if TYPE_CHECKING:
-    from ppaudit.models.batch import Example
 
 
 class Prototypical(RoundBased, FewShot):
@@ -19,24 +13,14 @@ class Prototypical(RoundBased, FewShot):
 
     name = "prototypical"
     example = "--clients 8 --split dirichlet"
+    embeds_every_record: ClassVar[bool] = False
 
-    @property
-    def embeds_every_record(self) -> bool:
-        return False
-
-    def server(self) -> Server:
-        from ppaudit.defenses.federated.aggregation import aggregate
-
-        return lambda updates: aggregate("mean", ((update.change, update.records) for update in updates))
-
-    def train_client(
-        self, training: Training, network: Any, examples: Sequence[Example], recipe: Recipe, seed: int
-    ) -> float:
+    def train_client(self, training: Training, network: Any, examples: Examples, recipe: Recipe, seed: int) -> float:
         from ppaudit.defenses.federated.episodes import EpisodicLoop
 
         return EpisodicLoop(network, training.task, examples, recipe, seed, training.device).run()
 
-    def adapt(self, training: Training, network: Any, support: Sequence[Example]) -> None:
+    def adapt(self, training: Training, network: Any, support: Examples) -> None:
         from ppaudit.defenses.federated.episodes import store_prototypes
 
         store_prototypes(network, training.task, support, training.device)

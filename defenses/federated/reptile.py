@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ppaudit.defenses.federated.fedavg import RoundBased, Server
+from ppaudit.defenses.federated.fedavg import RoundBased, Server, combined
 from ppaudit.defenses.federated.few_shot import FewShot
 
 
@@ -15,6 +15,4 @@ class Reptile(RoundBased, FewShot):
     outer_step: float = Field(1.0, gt=0, description="Share of the clients' mean update that the server takes.")
 
     def server(self) -> Server:
-        from ppaudit.defenses.federated.aggregation import aggregate
-
-        return lambda updates: self.outer_step * aggregate("mean", ((update.change, 1) for update in updates))
+        return lambda updates: self.outer_step * combined(updates, by_records=False)

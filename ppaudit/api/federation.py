@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from ppaudit.api.provider import Provider, Training
+from ppaudit.api.provider import Examples, Provider, Training
 from ppaudit.runtime.errors import InputError
 from ppaudit.training.recipe import Recipe
 
 if TYPE_CHECKING:
-    from ppaudit.models.batch import Example
     from ppaudit.runtime.arrays import Ints
     from ppaudit.tasks.task import Task
 
 LocalEpochs = Annotated[float, Field(gt=0, le=10_000, description="Passes over a client's records in a round.")]
 Rounds = Annotated[int, Field(ge=1, le=100_000, description="Rounds of communication.")]
+Split = Literal["even", "dirichlet", "site"]
 
 
 class Federation(Provider):
     rate_at_width_128 = 1e-3
 
-    clients: int = Field(
-        4, ge=1, le=100_000, description="Clients to split the records among, where there are no sites."
-    )
-    split: Literal["even", "dirichlet", "site"] = Field(
-        "even", description="Sites are used wherever records have them."
-    )
+    clients: int = Field(4, ge=1, le=100_000, description="Clients to split the records among, if there are no sites.")
+    split: Split = Field("even", description="Sites are used wherever records have them.")
     alpha: float = Field(0.5, gt=0, description="Dirichlet concentration; lower is more uneven.")
 
-    def client_rows(self, examples: Sequence[Example], task: Task, seed: int) -> dict[str, Ints]:
+    def client_rows(self, examples: Examples, task: Task, seed: int) -> dict[str, Ints]:
         """The positions of each client's records."""
         import numpy as np
 
@@ -48,26 +43,21 @@ class Federation(Provider):
             known = task.class_ids(examples)
             classes = np.zeros(len(examples), dtype=int) if known is None else known
             for rows in (np.flatnonzero(classes == label) for label in np.unique(classes)):
-                owners[rows] = generator.choice(
-                    self.clients, len(rows), p=generator.dirichlet([self.alpha] * self.clients)
-                )
+                shares = generator.dirichlet([self.alpha] * self.clients)
+                owners[rows] = generator.choice(self.clients, len(rows), p=shares)
         return {str(names[owner]): np.flatnonzero(owners == owner) for owner in np.unique(owners)}
 
-    def client_records(self, training: Training) -> list[Sequence[Example]]:
+    def client_records(self, training: Training) -> list[Examples]:
         rows = self.client_rows(training.examples, training.task, training.seed)
-        clients: list[Sequence[Example]] = [[training.examples[row] for row in held] for held in rows.values()]
-        if training.adversary:
-            return [training.adversary.records(number, held) for number, held in enumerate(clients)]
-        return clients
+        clients, adversary = ([training.examples[row] for row in held] for held in rows.values()), training.adversary
+        return [adversary.records(number, held) if adversary else held for number, held in enumerate(clients)]
 
     def local_recipe(self, progress: float = 0.0) -> Recipe:
         """The rate is constant within a round, and follows the schedule from round to round."""
         factor = 1.0 if self.schedule == "constant" else 1 - progress
         return self.recipe().replace(learning_rate=self.learning_rate * factor, schedule="constant", warmup=0.0)
 
-    def train_client(
-        self, training: Training, network: Any, examples: Sequence[Example], recipe: Recipe, seed: int
-    ) -> float:
+    def train_client(self, training: Training, network: Any, examples: Examples, recipe: Recipe, seed: int) -> float:
         """One client's work in one round, in place. Returns its mean loss."""
         return replace(training, progress=None).fit(network, examples, recipe, seed)
 

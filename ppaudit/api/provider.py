@@ -19,12 +19,13 @@ if TYPE_CHECKING:  # the command line reads providers' settings, and must not wa
     from ppaudit.tasks.task import Task
 
 CLASSIFIERS = ("classification", "binary")
+Examples = Sequence["Example"]  # a name that providers can import without torch
 
 
 class Adversary(Protocol):
     """Clients that misbehave in a simulated federation."""
 
-    def records(self, client: int, examples: Sequence[Example]) -> Sequence[Example]: ...
+    def records(self, client: int, examples: Examples) -> Examples: ...
 
     def boost(self, client: int) -> float: ...
 
@@ -34,11 +35,11 @@ class Training:
     """What a provider trains with: the private `records`, and their tokens as `examples`."""
 
     factory: ModelFactory
-    examples: Sequence[Example]
+    examples: Examples
     seed: int
     device: str = "cpu"
-    public: Sequence[Example] = ()  # a proxy or warm-up set
-    validation: Sequence[Example] = ()
+    public: Examples = ()  # a proxy or warm-up set
+    validation: Examples = ()
     teacher: Any = None  # an existing model to learn from
     cache: Cache | None = None  # where teachers are shared
     seeded_noise: bool = False  # only for models that are never released
@@ -56,7 +57,7 @@ class Training:
     def fresh_network(self) -> Any:
         return self.factory.build(self.seed)
 
-    def fit(self, network: Any, examples: Sequence[Example], recipe: Recipe, seed: int | None = None) -> float:
+    def fit(self, network: Any, examples: Examples, recipe: Recipe, seed: int | None = None) -> float:
         """Train a network in place with the project's one loop, and return its mean loss on the way."""
         from ppaudit.models.batch import all_windows
         from ppaudit.training.loop import TrainingLoop
@@ -80,6 +81,7 @@ class Provider(Recipe):
     name: ClassVar[str]
     example: ClassVar[str] = ""  # of its flags, for --help
     tasks: ClassVar[tuple[str, ...] | None] = None  # None for all
+    needs_teacher: ClassVar[bool] = False
     has_own_utility: ClassVar[bool] = False
     # Adam's best rate falls with a model's width, so a default for any model is stated for one width.
     rate_at_width_128: ClassVar[float | None] = None
@@ -105,10 +107,6 @@ class Provider(Recipe):
         return False
 
     @property
-    def needs_teacher(self) -> bool:
-        return False
-
-    @property
     def embeds_every_record(self) -> bool:
         """Whether each private record's tokens are sure to move their rows of the released embedding table."""
         return self.epochs * self.stop_at >= 1
@@ -125,7 +123,7 @@ class Provider(Recipe):
         """The work of one training, for time estimates."""
         return self.epochs * self.stop_at * private
 
-    def own_utility(self, training: Training, network: Any, unseen: Sequence[Example]) -> dict[str, Interval]:
+    def own_utility(self, training: Training, network: Any, unseen: Examples) -> dict[str, Interval]:
         """Figures of usefulness beyond the task's."""
         return {}
 

@@ -9,7 +9,7 @@ from ppaudit.api.federation import Federation
 from ppaudit.api.provider import Training
 from ppaudit.api.subject import Subject
 from ppaudit.formats.report import Interval, Threat
-from ppaudit.models.batch import Example
+from ppaudit.models.batch import Example, at_rows
 from ppaudit.records.audit_set import MIN_RECORDS
 from ppaudit.runtime.arrays import Array, Bools
 from ppaudit.stats.interval import mean_interval
@@ -40,7 +40,7 @@ def federation_of(subject: Subject) -> Federation:
 
 
 def outsiders_of(subject: Subject) -> list[Example]:
-    return [subject.examples[row] for row in np.flatnonzero(~subject.audited.is_member).tolist()]
+    return at_rows(subject.examples, np.flatnonzero(~subject.audited.is_member))
 
 
 def unrelated_texts(subject: Subject) -> list[Example]:

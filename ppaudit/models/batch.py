@@ -1,6 +1,6 @@
 """Records as token ids, alone and in batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,10 +59,8 @@ class Batch:
 
     def inputs(self) -> dict[str, torch.Tensor]:
         ids = [example.ids for example in self.examples]
-        inputs = {
-            "input_ids": self.padded(ids, self.pad_id),
-            "attention_mask": self.padded([np.ones(len(row)) for row in ids], 0),
-        }
+        mask = self.padded([np.ones(len(row)) for row in ids], 0)
+        inputs = {"input_ids": self.padded(ids, self.pad_id), "attention_mask": mask}
         if types := [example.types for example in self.examples if example.types is not None]:
             inputs["token_type_ids"] = self.padded(types, 0)
         return inputs
@@ -72,6 +70,10 @@ class Batch:
 
     def targets(self) -> torch.Tensor:
         return torch.from_numpy(np.stack([example.target for example in self.examples])).to(self.device)
+
+
+def at_rows(examples: Sequence[Example], rows: Iterable[int]) -> list[Example]:
+    return [examples[row] for row in rows]
 
 
 def all_windows(examples: Sequence[Example]) -> list[Example]:

@@ -28,15 +28,13 @@ def has_bfloat16(device: str) -> bool:
 
 
 def mixed_precision(device: str, wanted: bool) -> AbstractContextManager[object]:
-    return (
-        torch.autocast(torch.device(device).type, torch.bfloat16) if wanted and has_bfloat16(device) else nullcontext()
-    )
+    kind = torch.device(device).type
+    return torch.autocast(kind, torch.bfloat16) if wanted and has_bfloat16(device) else nullcontext()
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in ("out of memory", "can't allocate memory")
-    )
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 @contextmanager

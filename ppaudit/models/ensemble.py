@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -27,14 +27,12 @@ class Ensemble(torch.nn.Module):
 
     def combine(self, logits: Tensor) -> Tensor:
         """From logits of records by parts by classes to the ensemble's own."""
-        log_probabilities = logits.log_softmax(dim=2)
         if self.stacker is not None:
-            stacked: Tensor = self.stacker(stacking_features(logits))
-            return stacked
+            return cast(Tensor, self.stacker(stacking_features(logits)))
         if self.rule == "hard":
             votes = torch.nn.functional.one_hot(logits.argmax(dim=2), logits.shape[2])
             return ((votes * self.shares[:, None]).sum(dim=1) + _VOTE_SMOOTHING).log()
-        return (log_probabilities + self.shares.log()[:, None]).logsumexp(dim=1)
+        return (logits.log_softmax(dim=2) + self.shares.log()[:, None]).logsumexp(dim=1)
 
     def save_pretrained(self, folder: Path) -> None:
         self.config.architectures = [type(self.parts[0]).__name__]

@@ -22,17 +22,8 @@ _MODEL_FILES = (
 )  # fmt: skip
 _CHECKPOINTS = (".npz", ".pt", ".pth", ".bin", ".safetensors")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_HUB_FILES = [
-    "*.json",
-    "*.txt",
-    "*.model",
-    "*.md",
-    "*.csv",
-    "*.tsv",
-    "*.jsonl",
-    "model*.safetensors",
-    "adapter_model.*",
-]
+_HUB_TEXT_FILES = ["*.json", "*.txt", "*.md", "*.csv", "*.tsv", "*.jsonl"]
+_HUB_FILES = [*_HUB_TEXT_FILES, "*.model", "model*.safetensors", "adapter_model.*"]
 
 
 @dataclass(frozen=True)
@@ -44,10 +35,8 @@ class ModelFolder:
 
     def json(self, name: str) -> dict[str, Any]:
         """A JSON file beside the weights or in the root; empty where there is none."""
-        for path in (self.loaded / name, self.root / name):
-            if path.is_file():
-                return read_json(path, f"{self.name}/{name}")
-        return {}
+        path = next(filter(Path.is_file, (self.loaded / name, self.root / name)), None)
+        return read_json(path, f"{self.name}/{name}") if path else {}
 
     @property
     def address(self) -> str:
@@ -138,10 +127,8 @@ def _snapshot(name: str, role: str, download: bool, revision: str | None) -> Pat
     except Exception as error:  # the hub client raises its own errors and those of its HTTP library
         if local and complete:
             return local
-        raise InputError(
-            f"{role} {name}: is no folder here, and the hub didn't supply it ({type(error).__name__}). "
-            "Check the name and the network."
-        ) from None
+        problem = f"is no folder here, and the hub didn't supply it ({type(error).__name__})"
+        raise InputError(f"{role} {name}: {problem}. Check the name and the network.") from None
     return folder
 
 

@@ -54,13 +54,9 @@ def _of_part(network: Any, base: Any, base_rows: int) -> Lineage:
     if (positions := position_table(network)) and (base_positions := position_table(base)):
         moved = np.flatnonzero(touched_rows(positions[0], base_positions[0])[positions[1] :])
         length = int(moved[-1]) + 1 if len(moved) else None
-    return Lineage(
-        descends=bool(np.median(cosines) > _DESCENT_COSINE),
-        identical=len(frozen) == len(weights),
-        frozen=tuple(frozen),
-        touched_tokens=touched_rows(token_table(network)[:base_rows], token_table(base)[:base_rows]),
-        trained_positions=length,
-    )
+    descends, identical = bool(np.median(cosines) > _DESCENT_COSINE), len(frozen) == len(weights)
+    touched = touched_rows(token_table(network)[:base_rows], token_table(base)[:base_rows])
+    return Lineage(descends, identical, tuple(frozen), touched, length)
 
 
 def _body(network: Any) -> set[str]:

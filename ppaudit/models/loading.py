@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,10 +36,8 @@ def quietly() -> Iterator[None]:
 def load_config(folder: ModelFolder) -> Any:
     stored = folder.json("config.json")
     if stored.get("auto_map") or folder.json("tokenizer_config.json").get("auto_map"):
-        raise InputError(
-            f"{folder.name}: needs remote code (auto_map), which ppaudit never runs. "
-            "Save it as an architecture that is built into transformers."
-        )
+        remedy = "Save it as an architecture that is built into transformers."
+        raise InputError(f"{folder.name}: needs remote code (auto_map), which ppaudit never runs. {remedy}")
     if stored.get("quantization_config"):
         raise InputError(f"{folder.name}: is quantized. Audit the model from before quantization.")
     try:
@@ -47,30 +46,20 @@ def load_config(folder: ModelFolder) -> Any:
             plain = {key: value for key, value in stored.items() if not key.endswith("_implementation")}
             return transformers.AutoConfig.for_model(**plain)
     except Exception:  # each config class checks its own fields in its own way
-        raise InputError(
-            f"{folder.name}/config.json: transformers {transformers.__version__} doesn't know its model_type, "
-            "or refuses a value in it. Save the model again, or upgrade transformers."
-        ) from None
+        problem = f"transformers {transformers.__version__} doesn't know its model_type, or refuses a value in it"
+        raise InputError(f"{folder.name}/config.json: {problem}. Save it again, or upgrade transformers.") from None
 
 
 def read_network(folder: ModelFolder, auto_class: str, config: Any) -> tuple[Any, dict[str, Any]]:
     """The network in float32, and transformers' account of the weights that didn't fit."""
+    load = partial(getattr(transformers, auto_class).from_pretrained, weights_only=True, **LOCAL_AND_SAFE)
+    reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
         with quietly():
-            network, account = getattr(transformers, auto_class).from_pretrained(
-                folder.loaded,
-                config=config,
-                dtype=torch.float32,
-                weights_only=True,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-                **LOCAL_AND_SAFE,
-            )
+            network, account = load(folder.loaded, config=config, dtype=torch.float32, **reporting)
     except pickle.UnpicklingError:
-        raise InputError(
-            f"{folder.name}: its weights file is damaged, or is a pickle that would run code, which ppaudit refuses. "
-            "Save the model as safetensors."
-        ) from None
+        problem = "its weights file is damaged, or is a pickle that would run code, which ppaudit refuses"
+        raise InputError(f"{folder.name}: {problem}. Save the model as safetensors.") from None
     except (SafetensorError, EOFError, OSError, RuntimeError):
         raise InputError(f"{folder.name}: a weights file is missing, truncated or damaged. Copy it again.") from None
     except (ValueError, TypeError, AttributeError, KeyError):
@@ -93,10 +82,8 @@ def refuse_unfilled(name: str, missing: list[str], unexpected: list[str]) -> Non
     if missing:
         prefixes = {key.split(".")[0] for key in unexpected} & {"_module", "module", "_orig_mod", "model"}
         remedy = f"Save it without the '{min(prefixes)}.' prefix." if prefixes else "Save the fine-tuned model whole."
-        raise InputError(
-            f"{name}: {len(missing)} weights are missing or misshapen ({', '.join(missing[:2])}, ...), "
-            f"so parts of the model would be random. {remedy}"
-        )
+        problem = f"{len(missing)} weights are missing or misshapen ({', '.join(missing[:2])}, ...)"
+        raise InputError(f"{name}: {problem}, so parts of the model would be random. {remedy}")
 
 
 def refuse_non_finite(name: str, network: Any) -> None:
@@ -106,12 +93,9 @@ def refuse_non_finite(name: str, network: Any) -> None:
 
 
 def load_tokenizer(folder: ModelFolder) -> Any:
-    source = folder.tokenizer_folder()
-    if source is None:
-        raise InputError(
-            f"{folder.name}: holds no tokenizer files, so every text would look alike. "
-            "Save the tokenizer there with save_pretrained."
-        )
+    if (source := folder.tokenizer_folder()) is None:
+        remedy = "Save the tokenizer there with save_pretrained."
+        raise InputError(f"{folder.name}: holds no tokenizer files, so every text would look alike. {remedy}")
     try:
         with quietly():
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, **LOCAL_AND_SAFE)

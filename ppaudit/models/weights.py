@@ -1,6 +1,6 @@
 """Finding the parts of a network, whatever its architecture calls them."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -10,8 +10,7 @@ _POSITION_TABLES = ("position_embeddings", "wpe", "embed_positions")
 
 
 def token_table(network: Any) -> torch.Tensor:
-    table: torch.Tensor = network.get_input_embeddings().weight
-    return table
+    return cast(torch.Tensor, network.get_input_embeddings().weight)
 
 
 def is_tied(network: Any) -> bool:

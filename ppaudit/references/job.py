@@ -67,17 +67,9 @@ def run_job(job: Job) -> dict[str, Array]:
     known = [*work.queries.examples, *work.background]
     rows = [*np.flatnonzero(job.trained_on).tolist(), *range(len(job.trained_on), len(known))]
     examples, records = _with_sites([known[row] for row in rows], job.seed), [work.records[row] for row in rows]
+    training = Training(work.factory, examples, job.seed, device, work.public, records=records)
+    training = replace(training, cache=job.teachers, seeded_noise=True)
     with _ONE_AT_A_TIME, torch_threads(job.threads):
-        training = Training(
-            work.factory,
-            examples,
-            job.seed,
-            device,
-            work.public,
-            cache=job.teachers,
-            seeded_noise=True,
-            records=records,
-        )
         network, base = merged(job.provider.train(training).network), work.factory.untouched(job.seed).eval()
         if work.hardened_from:
             reset_rare_rows(network, base, examples, work.hardened_from)

@@ -21,8 +21,12 @@ class Match:
     tolerance: float
 
     @property
+    def distance(self) -> float:
+        return max(self.members, self.non_members)
+
+    @property
     def holds(self) -> bool:
-        return max(self.members, self.non_members) <= self.tolerance
+        return self.distance <= self.tolerance
 
 
 def like_for_like(reference: Reference, is_member: Bools) -> tuple[Floats, Floats]:

@@ -61,16 +61,13 @@ class Plan:
     def recorded(self) -> KnownRecipe:
         model, options, provider = self.subject.model, self.subject.options, self.subject.provider
         if provider:
-            source = "an earlier search" if model.manifest.estimated else "manifest"
-            found = KnownRecipe({}, ()).under(provider.private_recipe(), source)
+            stored, source = provider.private_recipe(), "an earlier search" if model.manifest.estimated else "manifest"
         else:
-            state = from_trainer_state(model.folder.json("trainer_state.json"), len(self.subject.members))
-            if not self.trust_trainer_state:
-                state = {"batch_size": state.get("batch_size")}
-            found = KnownRecipe({}, ()).under(state, "trainer_state.json")
-        return found.under(
-            {name: getattr(options, name) for name in ("epochs", "learning_rate", "batch_size")}, "flags"
-        )
+            source = "trainer_state.json"
+            state = from_trainer_state(model.folder.json(source), len(self.subject.members))
+            stored = state if self.trust_trainer_state else {"batch_size": state.get("batch_size")}
+        flags = {name: getattr(options, name) for name in ("epochs", "learning_rate", "batch_size")}
+        return KnownRecipe().under(stored, source).under(flags, "flags")
 
     @cached_property
     def provider(self) -> Provider:
@@ -135,12 +132,9 @@ class Plan:
 
     def seconds(self) -> float:
         """In all. With the epochs unknown, it assumes the longer first guess and two rounds of search."""
-        guess = (
-            self.provider.with_private_recipe(epochs=FIRST_EPOCHS[-1])
-            if "epochs" in self.recorded.unknown
-            else self.provider
-        )
-        trials = 2 * math.ceil(TRIALS_A_ROUND / self.workers) if self.recorded.unknown else 0
+        unknown = self.recorded.unknown
+        guess = self.provider.with_private_recipe(epochs=FIRST_EPOCHS[-1]) if "epochs" in unknown else self.provider
+        trials = 2 * math.ceil(TRIALS_A_ROUND / self.workers) if unknown else 0
         return self.seconds_each(guess) * (trials + math.ceil(self.count / self.workers))
 
     def describe(self) -> str:
@@ -148,13 +142,12 @@ class Plan:
             return f"The {self.count} reference models are cached."
         where = "on the cluster" if self.subject.options.scheduler else f"{self.workers} at a time"
         plan = f"Training {self.count} reference models on {self.records:,} records, {where}"
+        estimate = f"about {duration(self.seconds())}"
         if not self.recorded.unknown:
-            return f"{plan}: about {duration(self.seconds())}."
-        return (
-            f"{plan}, after up to {ROUNDS * TRIALS_A_ROUND} trials to find the recipe: about"
-            f" {duration(self.seconds())}, or more if the model trained for over {FIRST_EPOCHS[-1]:g} epochs. --epochs"
-            " and --learning-rate save the search."
-        )
+            return f"{plan}: {estimate}."
+        search = f"after up to {ROUNDS * TRIALS_A_ROUND} trials to find the recipe"
+        longer = f"or more if the model trained for over {FIRST_EPOCHS[-1]:g} epochs"
+        return f"{plan}, {search}: {estimate}, {longer}. --epochs and --learning-rate save the search."
 
     def warm_up(self) -> None:
         if not self.is_cached and self.runner.workers and not self.subject.options.scheduler:
@@ -180,18 +173,14 @@ class Plan:
                 return no_time
             provider, sources, trials = found[0].provider, (*sources, "search"), len(found)
             log.info("Closest recipe: %(epochs)g epochs at a rate of %(learning_rate)g.", provider.private_recipe())
-        results = self.runner.run(
-            [self.runner.job(provider, index) for index in range(self._fitting(provider))], "references"
-        )
+        jobs = [self.runner.job(provider, index) for index in range(self._fitting(provider))]
+        results = self.runner.run(jobs, "references")
         references = [result for result in results[: [*results, None].index(None) // 2 * 2] if result]
         if not references:
             return no_time
         found_match = match(margins, self.subject.audited.is_member, references)
-        if (
-            not found_match.holds
-            and not trials
-            and (doubting := replace(self, trust_trainer_state=False)).recorded.unknown
-        ):
+        doubting = replace(self, trust_trainer_state=False)
+        if not found_match.holds and not trials and doubting.recorded.unknown:
             log.info("The recipe in trainer_state.json doesn't reproduce the model, so one is searched for.")
             return doubting.train(margins) if doubting._fitting(provider) else no_time
         summary = References(
@@ -206,6 +195,5 @@ class Plan:
             matched=found_match.holds,
         )
         fewer = f"The time budget left room for {len(references)} of {self.count} reference models."
-        return ReferenceSet(
-            references, summary, fewer if len(references) < self.count else "", len(references) < self.count
-        )
+        cut_short = len(references) < self.count
+        return ReferenceSet(references, summary, fewer if cut_short else "", cut_short)

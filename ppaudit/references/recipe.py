@@ -1,7 +1,7 @@
 """The recipe, as far as flags, a manifest or a Trainer's state give it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ppaudit.runtime.errors import InputError
@@ -12,8 +12,8 @@ SEARCHABLE = frozenset({"epochs", "learning_rate"})
 
 @dataclass(frozen=True)
 class KnownRecipe:
-    settings: dict[str, Any]
-    sources: tuple[str, ...]
+    settings: dict[str, Any] = field(default_factory=dict)
+    sources: tuple[str, ...] = ()
 
     @property
     def unknown(self) -> frozenset[str]:
@@ -33,9 +33,7 @@ def from_trainer_state(state: dict[str, Any], records: int) -> dict[str, Any]:
         # The stated batch size leaves out gradient accumulation and further devices; the step count doesn't.
         stated, per_epoch = state.get("train_batch_size") or 1, steps / epochs
         settings["batch_size"] = stated * max(1, round(records / per_epoch / stated))
-        logged = [
-            (entry["step"] - 1, entry["learning_rate"]) for entry in state["log_history"] if "learning_rate" in entry
-        ]
+        logged = [(log["step"] - 1, log["learning_rate"]) for log in state["log_history"] if "learning_rate" in log]
         settings |= _schedule(logged, steps)
         Recipe.parse(settings)
     except (KeyError, TypeError, ValueError, ZeroDivisionError, OverflowError, InputError):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppaudit.api.provider import Provider
-from ppaudit.references.job import DRIFT
+from ppaudit.references.job import DRIFT, Reference
 from ppaudit.references.match import Match, like_for_like, match
 from ppaudit.references.runner import Runner
 from ppaudit.runtime.arrays import Floats
@@ -30,18 +30,8 @@ class Trial:
     drift: float
     fit: float  # the mean margin of its members
     match: Match
-
-    @property
-    def epochs(self) -> float:
-        return float(self.provider.private_recipe()["epochs"])
-
-    @property
-    def rate(self) -> float:
-        return float(self.provider.private_recipe()["learning_rate"])
-
-    @property
-    def distance(self) -> float:
-        return max(self.match.members, self.match.non_members)
+    epochs: float
+    rate: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,23 +45,23 @@ class Search:
 
     def run(self, rounds: int = ROUNDS) -> list[Trial]:
         """The trials, best first."""
-        is_member = self.runner.audited.is_member
         trials: list[Trial] = []
         for _ in range(rounds):
             tried = [trial.provider for trial in trials]
             proposed = self._next(trials) if trials else self.first_guesses()
             fresh = [provider for at, provider in enumerate(proposed) if provider not in tried + proposed[:at]]
             results = self.runner.run([self.runner.job(provider, 0) for provider in fresh], "recipe trials")
-            for provider, result in zip(fresh, results, strict=True):
-                if result:
-                    fit = float(like_for_like(result, is_member)[0].mean())
-                    trials.append(
-                        Trial(provider, float(result.observation[DRIFT]), fit, match(self.margins, is_member, [result]))
-                    )
-            trials.sort(key=lambda trial: trial.distance + self._drift_error(trial) / 2)
+            trials += [self._trial(provider, result) for provider, result in zip(fresh, results, strict=True) if result]
+            trials.sort(key=lambda trial: trial.match.distance + self._drift_error(trial) / 2)
             if not trials or None in results or self._good(trials[0]):
                 break
         return trials
+
+    def _trial(self, provider: Provider, result: Reference) -> Trial:
+        is_member, recipe = self.runner.audited.is_member, provider.private_recipe()
+        moved, fit = float(result.observation[DRIFT]), float(like_for_like(result, is_member)[0].mean())
+        found = match(self.margins, is_member, [result])
+        return Trial(provider, moved, fit, found, float(recipe["epochs"]), float(recipe["learning_rate"]))
 
     @property
     def _given_epochs(self) -> float:
@@ -82,7 +72,7 @@ class Search:
 
     def _good(self, trial: Trial) -> bool:
         noise = 1 / np.sqrt(self.runner.audited.is_member.sum())
-        return bool(trial.distance < _CLOSE_ENOUGH + noise and self._drift_error(trial) < 0.15)
+        return bool(trial.match.distance < _CLOSE_ENOUGH + noise and self._drift_error(trial) < 0.15)
 
     def first_guesses(self) -> list[Provider]:
         """Adam moves each weight by about the rate a step, in a random walk."""

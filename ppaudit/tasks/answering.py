@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,8 @@ def _answer_span(cell: Any, context: str) -> tuple[int, int] | None:
         cell = json.loads(cell) if isinstance(cell, str) and cell.startswith(("{", "[")) else cell
     except (ValueError, RecursionError):
         return None
-    cell = _first(cell)
-    text, start = (
-        (_first(cell.get("text")), _first(cell.get("answer_start"))) if isinstance(cell, dict) else (cell, None)
-    )
-    text = as_text(text)
+    answer = _first(cell) if isinstance(_first(cell), dict) else {"text": [_first(cell)]}
+    text, start = as_text(_first(answer.get("text"))), _first(answer.get("answer_start"))
     if not isinstance(start, int) or start < 0 or not context.startswith(text, start):
         start = context.find(text)
     return None if start < 0 else (start, start + len(text)) if text else (0, 0)
@@ -43,14 +40,12 @@ def _first(cell: Any) -> Any:
     return next(iter(cell), None) if isinstance(cell, list) else cell
 
 
-@dataclass(frozen=True)
 class Answering(Task):
     name = "question-answering"
     auto_class = "AutoModelForQuestionAnswering"
     layout = Layout(
-        texts=("question",), pairs=(("question", "context"),), labels=("answers", "answer"), blank_labels=True,
-        needs_pair=True,
-    )  # fmt: skip
+        ("question",), (("question", "context"),), ("answers", "answer"), blank_labels=True, needs_pair=True
+    )
     headline_metric = "f1"
 
     def with_targets(self, records: Sequence[Record]) -> list[Record]:
@@ -120,10 +115,5 @@ def _of_record(ends: Floats, example: Example) -> Outputs:
     true = example.ids[start : end + 1].tolist() if end else []
     shared = (Counter(found) & Counter(true)).total()
     overlap = 2 * shared / (len(found) + len(true)) if found or true else 1.0
-    return Outputs(
-        margin=log_odds(loss),
-        loss=loss,
-        utility_stats=np.array([[found == true, overlap, sureness]]),
-        correct=np.array([overlap]),
-        outputs=both[None],
-    )
+    stats = np.array([[found == true, overlap, sureness]])
+    return Outputs(log_odds(loss), loss, stats, correct=np.array([overlap]), outputs=both[None])

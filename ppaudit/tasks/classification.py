@@ -1,7 +1,7 @@
 """One class for each text or pair of texts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -54,14 +54,11 @@ def class_outputs(logits: Floats, labels: Ints) -> Outputs:
 
 def _single_labels(records: Sequence[Record]) -> list[Any]:
     if several := [record.row for record in records if isinstance(record.label, list | dict)]:
-        raise InputError(
-            f"{rows_named(several)}: the label is a list, but the model gives one class a record. "
-            "If it gives several, pass --task multi-label."
-        )
+        remedy = "If it gives several, pass --task multi-label."
+        raise InputError(f"{rows_named(several)}: the label is a list, but the model gives one class. {remedy}")
     return [record.label for record in records]
 
 
-@dataclass(frozen=True)
 class Classification(Task):
     name = "classification"
     auto_class = "AutoModelForSequenceClassification"
@@ -97,11 +94,8 @@ class Classification(Task):
         size = len(self.classes.names)
         hits = np.bincount(labels[labels == predicted], minlength=size)
         mentions = np.bincount(labels, minlength=size) + np.bincount(predicted, minlength=size)
-        seen = mentions > 0
-        return {
-            "accuracy": float(hits.sum() / len(labels)),
-            "macro_f1": float((2 * hits[seen] / mentions[seen]).mean()),
-        }
+        by_class = 2 * hits[mentions > 0] / mentions[mentions > 0]
+        return {"accuracy": float(hits.sum() / len(labels)), "macro_f1": float(by_class.mean())}
 
     def baseline(self, members: Floats, evaluated: Floats) -> dict[str, float]:
         majority = np.bincount(members[:, 0].astype(int)).argmax()
@@ -114,7 +108,6 @@ class Classification(Task):
         return Record(" ".join(words), label=int(generator.integers(len(self.classes.names))))
 
 
-@dataclass(frozen=True)
 class Binary(Classification):
     """Two classes from one logit."""
 

@@ -28,9 +28,8 @@ class ModelFactory:
 
     @property
     def width(self) -> int:
-        return int(
-            next((self.config[key] for key in ("hidden_size", "dim", "n_embd", "d_model") if key in self.config), 768)
-        )
+        names = ("hidden_size", "dim", "n_embd", "d_model")
+        return int(next((self.config[name] for name in names if name in self.config), 768))
 
     def base_rows(self) -> int:
         """Of the token table; the model may have added more."""

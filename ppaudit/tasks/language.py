@@ -19,17 +19,22 @@ from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
-from ppaudit.tasks.tokenizing import Window, windows_of
+from ppaudit.tasks.task import Records, Task, as_floats, log_odds, mean_vector
+from ppaudit.tasks.tokenizing import Window
 
 MASK_PASSES = 6  # each hides a sixth of the tokens, about the share that training hides
 _LEAST_LIKELY_SHARE = 0.2
 _CONTINUATION, _LONGEST_PREFIX = 8, 50  # tokens
+_PROMPT_COLUMNS = (("prompt", "completion"), ("prompt", "response"), ("instruction", "response"))
+_SOURCE_COLUMNS = (
+    ("source", "target"), ("input", "output"), ("input", "target"), ("text", "target"), ("text", "summary"),
+    ("document", "summary"), ("prompt", "completion"), ("question", "answer"),
+)  # fmt: skip
+
+Inputs = dict[str, Any]  # a network's keyword arguments
 
 
-def token_losses(
-    network: Any, inputs: dict[str, Tensor], targets: Tensor, *, plain: bool
-) -> tuple[Tensor, Tensor, Any]:
+def token_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) -> tuple[Tensor, Tensor, Any]:
     """The loss at each position with a target (0 elsewhere), where the top token was right, and the output."""
     wanted, head = targets != IGNORED, network.get_output_embeddings()
     # The head is most of a small model's work, so it gets only the positions that count.
@@ -47,7 +52,6 @@ def token_losses(
     return each.new_zeros(targets.shape).masked_scatter(wanted, each), right, output
 
 
-@dataclass(frozen=True)
 class LanguageModel(Task):
     layout = Layout(pairs=(), labels=(), plain_text=read_lines)
     headline_metric = "perplexity"
@@ -55,10 +59,10 @@ class LanguageModel(Task):
     batch_tokens = 1024
 
     @abstractmethod
-    def prediction(self, network: Any, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+    def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
         """The inputs of a training pass, and the token to predict at each position of its output."""
 
-    def scoring_passes(self, network: Any, batch: Batch) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+    def scoring_passes(self, network: Any, batch: Batch) -> Iterator[tuple[Inputs, Tensor]]:
         yield self.prediction(network, batch)
 
     def losses(self, network: Any, batch: Batch) -> Tensor:
@@ -94,15 +98,13 @@ class LanguageModel(Task):
         return np.add.reduceat(utility_stats, starts)
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
-        return {
-            self.headline_metric: float(np.exp(min(utility_stats[:, 0].sum() / max(utility_stats[:, 1].sum(), 1), 700)))
-        }
+        loss = utility_stats[:, 0].sum() / max(utility_stats[:, 1].sum(), 1)
+        return {self.headline_metric: float(np.exp(min(loss, 700)))}
 
     def quality(self, utility: Mapping[str, float]) -> float:
         return -utility[self.headline_metric]
 
 
-@dataclass(frozen=True)
 class CausalLM(LanguageModel):
     """Of a prompt and its completion, only the completion is scored."""
 
@@ -110,14 +112,10 @@ class CausalLM(LanguageModel):
     auto_class = "AutoModelForCausalLM"
     predicts_next = True
     recalls = f"the next {_CONTINUATION} tokens, verbatim, from the record's first half"
-    layout = replace(
-        LanguageModel.layout, pairs=(("prompt", "completion"), ("prompt", "response"), ("instruction", "response"))
-    )
+    layout = replace(LanguageModel.layout, pairs=_PROMPT_COLUMNS)
 
-    def windows(
-        self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None
-    ) -> Iterator[list[Window]]:
-        return windows_of([["".join(record.parts)] for record in records], tokenizer, max_length, stride)
+    def texts(self, record: Record) -> Sequence[str]:
+        return ["".join(record.parts)]
 
     def target(self, record: Record, window: Window) -> Array:
         """At each position, the next token."""
@@ -126,13 +124,11 @@ class CausalLM(LanguageModel):
             following[:-1][[end <= len(record.text) for _, end in window.offsets[1:]]] = IGNORED
         return following
 
-    def other_readings(self, records: Sequence[Record], tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
-        whole = [
-            replace(record, text="".join(record.parts), pair=None) for record in records if record.pair is not None
-        ]
+    def other_readings(self, records: Records, tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
+        whole = [replace(r, text="".join(r.parts), pair=None) for r in records if r.pair is not None]
         return {"with their prompts scored too": self.encode(whole, tokenizer, max_length)} if whole else {}
 
-    def prediction(self, network: Any, batch: Batch) -> tuple[dict[str, Any], Tensor]:
+    def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
         inputs = batch.inputs()
         inputs.pop("token_type_ids", None)
         return {**inputs, "use_cache": False}, batch.token_targets()
@@ -167,7 +163,7 @@ class MaskedLM(LanguageModel):
     def target(self, record: Record, window: Window) -> Array:
         return np.where(window.parts >= 0, window.ids, IGNORED)
 
-    def prediction(self, network: Any, batch: Batch) -> tuple[dict[str, Tensor], Tensor]:
+    def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
         """BERT's scheme: 15% of tokens are predicted, of which 80% are masked and 10% replaced at random."""
         inputs, targets = batch.inputs(), batch.token_targets()
         chosen = (torch.rand_like(targets, dtype=torch.float) < 0.15) & (targets != IGNORED)
@@ -176,7 +172,7 @@ class MaskedLM(LanguageModel):
         altered = torch.where(fate < 0.8, self.mask_id, torch.where(fate < 0.9, random, inputs["input_ids"]))
         return inputs | {"input_ids": torch.where(chosen, altered, inputs["input_ids"])}, targets.where(chosen, IGNORED)
 
-    def scoring_passes(self, network: Any, batch: Batch) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+    def scoring_passes(self, network: Any, batch: Batch) -> Iterator[tuple[Inputs, Tensor]]:
         inputs, targets = batch.inputs(), batch.token_targets()
         turns = batch.padded([masking_turns(example) for example in batch.examples], -1)
         for turn in range(MASK_PASSES):
@@ -186,9 +182,8 @@ class MaskedLM(LanguageModel):
 
     def recall_probe(self, record: Record, secret: tuple[int, int], tokenizer: Any, max_length: int) -> Example | None:
         (window,) = next(self.windows([record], tokenizer, max_length, None))
-        hidden = np.array([start < secret[1] and end > secret[0] for start, end in window.offsets]) & (
-            window.parts == 0
-        )
+        in_secret = np.array([start < secret[1] and end > secret[0] for start, end in window.offsets])
+        hidden = in_secret & (window.parts == 0)
         if not hidden.any():
             return None
         ids, target = np.where(hidden, self.mask_id, window.ids), np.where(hidden, window.ids, IGNORED)
@@ -204,46 +199,26 @@ def masking_turns(example: Example) -> Ints:
 class SequenceToSequence(LanguageModel):
     name = "seq2seq"
     auto_class = "AutoModelForSeq2SeqLM"
-    layout = Layout(
-        texts=("source", *Layout.texts),
-        pairs=(
-            ("source", "target"), ("input", "output"), ("input", "target"), ("text", "target"), ("text", "summary"),
-            ("document", "summary"), ("prompt", "completion"), ("question", "answer"),
-        ),
-        labels=(),
-        needs_pair=True,
-    )  # fmt: skip
+    layout = Layout(texts=("source", *Layout.texts), pairs=_SOURCE_COLUMNS, labels=(), needs_pair=True)
 
     target_length: int = 512  # targets are cut apart from their sources
     target_window: int = 512
 
-    def other_readings(self, records: Sequence[Record], tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
+    def other_readings(self, records: Records, tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
         lengths = {min(max_length, self.target_length // 2), 16, 64, min(3 * self.target_length, self.target_window)}
-        tasks = {
-            length: replace(self, target_length=length) for length in sorted(lengths) if length <= self.target_window
-        }
-        return {
-            f"with targets cut at {n} tokens": task.encode(records, tokenizer, max_length) for n, task in tasks.items()
-        }
+        tasks = [replace(self, target_length=length) for length in sorted(lengths) if length <= self.target_window]
+        name = "with targets cut at {} tokens"
+        return {name.format(task.target_length): task.encode(records, tokenizer, max_length) for task in tasks}
 
-    def windows(
-        self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None
-    ) -> Iterator[list[Window]]:
-        return windows_of([[record.text] for record in records], tokenizer, max_length, stride)
+    def texts(self, record: Record) -> Sequence[str]:
+        return [record.text]
 
-    def encode(
-        self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None = None
-    ) -> list[Example]:
-        labelled = [
-            replace(
-                record,
-                label=tokenizer(text_target=record.pair, truncation=True, max_length=self.target_length).input_ids,
-            )
-            for record in records
-        ]
+    def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
+        cut = {"truncation": True, "max_length": self.target_length}
+        labelled = [replace(record, label=tokenizer(text_target=record.pair, **cut).input_ids) for record in records]
         return super().encode(labelled, tokenizer, max_length, stride)
 
-    def prediction(self, network: Any, batch: Batch) -> tuple[dict[str, Any], Tensor]:
+    def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
         inputs, targets = batch.inputs(), batch.token_targets()
         inputs.pop("token_type_ids", None)
         before = network.prepare_decoder_input_ids_from_labels(labels=targets.clone())

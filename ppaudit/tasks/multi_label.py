@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,12 +44,12 @@ def _indicator_rows(lists: Sequence[list[Any]]) -> Floats | None:
     return np.isin(cells, ["1", "true"]).astype(np.float32)
 
 
-@dataclass(frozen=True)
 class MultiLabel(Task):
     name = "multi-label"
     auto_class = "AutoModelForSequenceClassification"
     layout = Layout(labels=(*Layout.labels, "codes", "tags"), blank_labels=True)
     headline_metric = "micro_f1"
+    problem_type = "multi_label_classification"
 
     @classmethod
     def classes_for(cls, records: Sequence[Record]) -> Classes:
@@ -57,10 +57,6 @@ class MultiLabel(Task):
         if (table := _indicator_rows(lists)) is not None:
             return Classes(tuple(f"LABEL_{index}" for index in range(table.shape[1])))
         return classes_in(item for items in lists for item in items)
-
-    @classmethod
-    def head_settings(cls, classes: Classes) -> dict[str, Any]:
-        return super().head_settings(classes) | {"problem_type": "multi_label_classification"}
 
     def with_targets(self, records: Sequence[Record]) -> list[Record]:
         lists = [listed(record.label, self.classes.names) for record in records]

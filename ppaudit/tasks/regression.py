@@ -1,7 +1,7 @@
 """A number, or a few, for each text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,29 +27,23 @@ def _numbers(cell: Any) -> Floats:
     return values.astype(np.float32) if (np.abs(values) < 1e18).all() else np.zeros(0)
 
 
-@dataclass(frozen=True)
 class Regression(Task):
     name = "regression"
     auto_class = "AutoModelForSequenceClassification"
     layout = Layout(labels=(*Layout.labels, "score", "value", "rating"))
     headline_metric = "r2"
+    problem_type = "regression"
 
     @classmethod
     def classes_for(cls, records: Sequence[Record]) -> Classes:
         return Classes(tuple(f"LABEL_{index}" for index in range(max(1, len(_numbers(records[0].label))))))
 
-    @classmethod
-    def head_settings(cls, classes: Classes) -> dict[str, Any]:
-        return super().head_settings(classes) | {"problem_type": "regression"}
-
     def with_targets(self, records: Sequence[Record]) -> list[Record]:
         converted, size = [replace(record, label=_numbers(record.label)) for record in records], len(self.classes.names)
         if faulty := [record.row for record in converted if len(record.label) != size]:
             wanted = "a number with a decimal point" if size == 1 else f"a list of {size} numbers"
-            raise InputError(
-                f"{rows_named(faulty)}: the label isn't {wanted}, as regression needs. "
-                "For two named classes on one logit, pass --task binary and --labels."
-            )
+            remedy = "For two named classes on one logit, pass --task binary and --labels."
+            raise InputError(f"{rows_named(faulty)}: the label isn't {wanted}, as regression needs. {remedy}")
         return converted
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:

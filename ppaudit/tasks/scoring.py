@@ -32,10 +32,8 @@ def read_outputs(
     # A record's signal is the mean over its windows, weighted by their lengths.
     starts = np.cumsum([0, *(len(example.windows) for example in examples[:-1])])
     sizes = np.array([len(window.ids) for window in windows], dtype=float)
-    means = {
-        name: (np.add.reduceat(values.T * sizes, starts, axis=-1) / np.add.reduceat(sizes, starts)).T
-        for name, values in outputs.arrays().items()
-    }
+    totals = np.add.reduceat(sizes, starts)
+    means = {name: (np.add.reduceat(rows.T * sizes, starts, -1) / totals).T for name, rows in outputs.arrays().items()}
     return Outputs(**means | {"utility_stats": task.stats_of_windows(outputs.utility_stats, starts)})
 
 

@@ -1,7 +1,7 @@
 """A tag for each word, as in de-identification and entity recognition."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,10 @@ from ppaudit.tasks.classification import margins
 from ppaudit.tasks.multi_label import listed
 from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
-from ppaudit.tasks.tokenizing import Window, windows_of
+from ppaudit.tasks.tokenizing import Window
+
+_WORD_COLUMNS = ("tokens", "words", "token", "word", "text")
+_TAG_COLUMNS = ("tags", "nertags", "labels", "ner", "tag", "label")
 
 
 def entity_spans(tags: Sequence[str]) -> set[tuple[int, int, str]]:
@@ -39,17 +42,12 @@ def _tags(cell: Any) -> list[Any]:
     return cell.split() if isinstance(cell, str) and not cell.startswith("[") else listed(cell)
 
 
-@dataclass(frozen=True)
 class Tagging(Task):
     name = "token-classification"
     auto_class = "AutoModelForTokenClassification"
-    layout = Layout(
-        texts=("tokens", "words", "token", "word", "text"),
-        pairs=(),
-        labels=("tags", "nertags", "labels", "ner", "tag", "label"),
-        plain_text=read_conll,
-    )
+    layout = Layout(texts=_WORD_COLUMNS, pairs=(), labels=_TAG_COLUMNS, plain_text=read_conll)
     headline_metric = "entity_f1"
+    reads_words = True
 
     @classmethod
     def classes_for(cls, records: Sequence[Record]) -> Classes:
@@ -64,11 +62,8 @@ class Tagging(Task):
             raise InputError(f"{rows_named(unknown)}: a tag isn't a class of the model. {self.classes.remedy()}")
         return [replace(record, label=[ids[tag] for tag in tags]) for record, tags in lists]
 
-    def windows(
-        self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None
-    ) -> Iterator[list[Window]]:
-        words = [[record.text.split(" ")] for record in records]
-        return windows_of(words, tokenizer, max_length, stride, is_split_into_words=True)
+    def texts(self, record: Record) -> Sequence[Any]:
+        return [record.text.split(" ")]
 
     def target(self, record: Record, window: Window) -> Array:
         """A word's tag stands on its first token."""
@@ -85,10 +80,8 @@ class Tagging(Task):
         inputs = batch.inputs()
         output = network(**inputs, output_hidden_states=True)
         pairs = zip(as_floats(output.logits), batch.token_targets().cpu().numpy(), strict=True)
-        outputs = Outputs.joined(
-            [self._of_record(logits[tags != IGNORED], tags[tags != IGNORED]) for logits, tags in pairs]
-        )
-        return replace(outputs, embedding=mean_vector(output.hidden_states[-1], inputs["attention_mask"]))
+        each = [self._of_record(logits[tags != IGNORED], tags[tags != IGNORED]) for logits, tags in pairs]
+        return replace(Outputs.joined(each), embedding=mean_vector(output.hidden_states[-1], inputs["attention_mask"]))
 
     def _of_record(self, logits: Floats, tags: Ints) -> Outputs:
         names = np.array(self.classes.names)

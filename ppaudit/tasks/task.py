@@ -17,6 +17,8 @@ from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.tokenizing import Window, windows_of
 
+Records = Sequence[Record]
+
 
 @dataclass(frozen=True)
 class Task(ABC):
@@ -28,6 +30,8 @@ class Task(ABC):
     recalls: ClassVar[str] = ""  # what `recall_probe` asks for
     batch_tokens: ClassVar[int] = 2048
     predicts_next: ClassVar[bool] = False  # so an input's last token gets no gradient
+    reads_words: ClassVar[bool] = False  # so `texts` gives lists of words
+    problem_type: ClassVar[str] = ""  # in the config, where the number of outputs doesn't tell it
 
     classes: Classes
     pad_id: int
@@ -37,12 +41,11 @@ class Task(ABC):
     def of(cls, config: Any, tokenizer: Any, classes: Classes) -> Self:
         # The config's id comes first, since that is the one by which a decoder finds its last token.
         ids = (getattr(config, "pad_token_id", None), tokenizer.pad_token_id, tokenizer.eos_token_id)
-        return cls(
-            classes, next((int(number) for number in ids if number is not None), 0), config.model_type == "xlnet"
-        )
+        pad_id = next((int(number) for number in ids if number is not None), 0)
+        return cls(classes, pad_id, pad_left=config.model_type == "xlnet")
 
     @classmethod
-    def classes_for(cls, records: Sequence[Record]) -> Classes:
+    def classes_for(cls, records: Records) -> Classes:
         """The outputs of a model that is yet to be trained on these records."""
         return Classes(())
 
@@ -50,18 +53,17 @@ class Task(ABC):
     def head_settings(cls, classes: Classes) -> dict[str, Any]:
         """What the config of such a model says about its head."""
         names = dict(enumerate(classes.names))
-        return {"id2label": names, "label2id": {name: index for index, name in names.items()}} if names else {}
+        settings = {"id2label": names, "label2id": {name: index for index, name in names.items()}} if names else {}
+        return settings | ({"problem_type": cls.problem_type} if cls.problem_type else {})
 
     def batch(self, examples: Sequence[Example], device: str = "cpu", *, plain: bool = False) -> Batch:
         return Batch(examples, self.pad_id, device, self.pad_left, plain)
 
-    def with_targets(self, records: Sequence[Record]) -> list[Record]:
+    def with_targets(self, records: Records) -> list[Record]:
         """The records with labels in the task's own form, or an error that names the rows at fault."""
         return list(records)
 
-    def encode(
-        self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None = None
-    ) -> list[Example]:
+    def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
         if stride is not None and stride > max_length // 2:
             raise InputError(f"--stride {stride}: is over half of the {max_length} tokens that the model reads.")
         examples = []
@@ -73,12 +75,15 @@ class Task(ABC):
             examples.append(replace(first, rest=tuple(rest)) if rest else first)
         return examples
 
-    def windows(
-        self, records: Sequence[Record], tokenizer: Any, max_length: int, stride: int | None
-    ) -> Iterator[list[Window]]:
-        return windows_of([record.parts for record in records], tokenizer, max_length, stride)
+    def windows(self, records: Records, tokenizer: Any, max_length: int, stride: int | None) -> Iterator[list[Window]]:
+        settings = {"is_split_into_words": True} if self.reads_words else {}
+        return windows_of([self.texts(record) for record in records], tokenizer, max_length, stride, **settings)
 
-    def other_readings(self, records: Sequence[Record], tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
+    def texts(self, record: Record) -> Sequence[Any]:
+        """What the tokenizer is given: one text or two."""
+        return record.parts
+
+    def other_readings(self, records: Records, tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
         """Other parts of the records that training may have scored, apart from the length."""
         return {}
 

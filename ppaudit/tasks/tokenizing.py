@@ -1,7 +1,7 @@
 """From texts to windows of token ids."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,20 +55,16 @@ def windows_of(
             if len(ids) <= max_length:
                 yield [whole]
             elif stride is None:
-                yield [_truncated(whole, parts, tokenizer, max_length, settings)]
+                yield [_truncated(whole, parts, tokenizer, max_length, **settings)]
             else:
                 yield [_part(whole, kept) for kept in _sliding(whole.parts, max_length, stride)]
 
 
 def _part(whole: Window, kept: Ints) -> Window:
-    return Window(
-        whole.ids[kept], None if whole.types is None else whole.types[kept], whole.full_length, kept, whole.whole
-    )
+    return replace(whole, ids=whole.ids[kept], types=None if whole.types is None else whole.types[kept], kept=kept)
 
 
-def _truncated(
-    whole: Window, parts: Sequence[Any], tokenizer: Any, max_length: int, settings: dict[str, Any]
-) -> Window:
+def _truncated(whole: Window, parts: Sequence[Any], tokenizer: Any, max_length: int, **settings: Any) -> Window:
     """Cut as the tokenizer cuts, since training did."""
     cut = tokenizer(*([part] for part in parts), truncation=True, max_length=max_length, **settings)
     if whole.whole is None:
@@ -86,10 +82,8 @@ def _truncated(
 def _sliding(owners: Ints, max_length: int, stride: int) -> Iterator[Ints]:
     """Special tokens, and the first text of a pair up to a third of the window, stand in every window."""
     last = owners.max()
-    body = np.flatnonzero(owners == last)
-    fixed = np.concatenate(
-        [np.flatnonzero(owners == -1), np.flatnonzero((owners >= 0) & (owners < last))[: max_length // 3]]
-    )
+    body, first_text = np.flatnonzero(owners == last), np.flatnonzero((owners >= 0) & (owners < last))
+    fixed = np.concatenate([np.flatnonzero(owners == -1), first_text[: max_length // 3]])
     size = max(max_length - len(fixed), 1)
     overlap = min(stride, size - 1)
     for start in range(0, max(len(body) - overlap, 1), size - overlap):

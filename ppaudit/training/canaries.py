@@ -41,13 +41,12 @@ def invent_canaries(count: int, task: Task, tokenizer: Any) -> list[Canary]:
     words = sorted({piece for piece in pieces if piece.isalpha()})
     if len(words) < _WORDS:
         raise InputError("--canaries: the tokenizer has too few whole words to make them from.")
-    records = (
-        task.canary([words[i] for i in generator.integers(len(words), size=_WORDS)], generator) for _ in range(count)
-    )
-    return [
-        Canary(text=r.text, pair=r.pair, label=np.asarray(r.label).tolist(), planted=generator.random() < 0.5)
-        for r in records
-    ]
+    canaries = []
+    for _ in range(count):
+        record = task.canary([words[at] for at in generator.integers(len(words), size=_WORDS)], generator)
+        label, planted = np.asarray(record.label).tolist(), generator.random() < 0.5
+        canaries.append(Canary(text=record.text, pair=record.pair, label=label, planted=planted))
+    return canaries
 
 
 def read_canaries(path: Path) -> CanaryList:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppaudit.models.batch import Example
+from ppaudit.models.batch import Example, at_rows
 from ppaudit.tasks.scoring import read_logits
 from ppaudit.tasks.task import Task
 
@@ -15,16 +15,13 @@ from ppaudit.tasks.task import Task
 def answered(network: Any, task: Task, examples: Sequence[Example], device: str, *, soft: bool) -> list[Example]:
     logits = read_logits(network, task, examples, device)
     targets = special.softmax(logits, axis=1).astype(np.float32) if soft else logits.argmax(axis=1)
-    return [
-        replace(example, target=np.asarray(target), rest=()) for example, target in zip(examples, targets, strict=True)
-    ]
+    pairs = zip(examples, targets, strict=True)
+    return [replace(example, target=np.asarray(target), rest=()) for example, target in pairs]
 
 
 def balanced(examples: Sequence[Example], seed: int) -> list[Example]:
     """As many examples, drawn so that each class that occurs is equally likely."""
     classes = np.array([example.target.argmax() if example.target.ndim else example.target for example in examples])
     weights = 1 / np.bincount(classes)[classes]
-    return [
-        examples[row]
-        for row in np.random.default_rng(seed).choice(len(examples), len(examples), p=weights / weights.sum())
-    ]
+    rows = np.random.default_rng(seed).choice(len(examples), len(examples), p=weights / weights.sum())
+    return at_rows(examples, rows)

@@ -1,7 +1,7 @@
 """Faster stand-ins for two torch operations on the CPU."""
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,10 +12,8 @@ _MASK_BANK = 1 << 22
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(
-        inputs, weight, bias, then, [], "none" if then == "gelu" else ""
-    )
-    return result
+    algorithm = "none" if then == "gelu" else ""
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, then, [], algorithm))
 
 
 class _Linear(torch.autograd.Function):
@@ -38,8 +36,7 @@ class _Linear(torch.autograd.Function):
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if not _ONEDNN or inputs.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return torch.nn.functional.linear(inputs, weight, bias)
-    result: Tensor = _Linear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
-    return result
+    return cast(Tensor, _Linear.apply(inputs, weight, bias))  # type: ignore[no-untyped-call]
 
 
 def linear_gelu(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -56,7 +53,6 @@ def _mask_bank(rate: float, dtype: torch.dtype) -> Tensor:
 def dropout(values: Tensor, module: torch.nn.Dropout) -> Tensor:
     """Dropout whose mask is a random stretch of one long mask: drawing each anew costs as much as the products."""
     if not module.training or module.p == 0 or module.p == 1 or values.numel() > _MASK_BANK // 2:
-        dropped: Tensor = module(values)
-        return dropped
+        return cast(Tensor, module(values))
     start = int(torch.randint(_MASK_BANK - values.numel(), ()))
     return values * _mask_bank(module.p, values.dtype)[start : start + values.numel()].view(values.shape)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -39,7 +39,7 @@ class _Layer(NamedTuple):
 class _Family:
     layers: str
     parts: tuple[str, ...]  # of a layer, in the order of _Layer
-    head: Callable[[Any, Tensor], Tensor]
+    head: Callable[[Any, Tensor], Tensor]  # from the network and the first token's vectors to the logits
     counts_from_pad: bool = False
 
 
@@ -52,19 +52,13 @@ _DISTILBERT_PARTS = (
     "attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.dropout", "attention.out_lin",
     "sa_layer_norm", "ffn.lin1", "ffn.lin2", "ffn.dropout", "output_layer_norm",
 )  # fmt: skip
-_ROBERTA = _Family("encoder.layer", _BERT_PARTS, lambda net, first: net.classifier(first[:, None]), True)
-_FAMILIES = {
-    "BertForSequenceClassification": _Family(
-        "encoder.layer", _BERT_PARTS, lambda net, first: net.classifier(net.dropout(net.bert.pooler(first[:, None])))
-    ),
-    "DistilBertForSequenceClassification": _Family(
-        "transformer.layer",
-        _DISTILBERT_PARTS,
-        lambda net, first: net.classifier(net.dropout(net.pre_classifier(first).relu())),
-    ),
-    "RobertaForSequenceClassification": _ROBERTA,
-    "XLMRobertaForSequenceClassification": _ROBERTA,
-}
+_BERT = _Family("encoder.layer", _BERT_PARTS, lambda net, x: net.classifier(net.dropout(net.bert.pooler(x[:, None]))))
+_ROBERTA = _Family("encoder.layer", _BERT_PARTS, lambda net, x: net.classifier(x[:, None]), counts_from_pad=True)
+_DISTILBERT = _Family(
+    "transformer.layer", _DISTILBERT_PARTS, lambda net, x: net.classifier(net.dropout(net.pre_classifier(x).relu()))
+)
+_BY_MODEL = {"Bert": _BERT, "DistilBert": _DISTILBERT, "Roberta": _ROBERTA, "XLMRoberta": _ROBERTA}
+_FAMILIES = {f"{model}ForSequenceClassification": family for model, family in _BY_MODEL.items()}
 
 
 def packable(network: Any) -> bool:
@@ -80,11 +74,8 @@ def first_token_only(network: Any) -> AbstractContextManager[object]:
     family = _FAMILIES.get(type(network).__name__)
     if family is None or family.parts is not _BERT_PARTS:
         return nullcontext()
-    after_attention = attrgetter(family.layers)(network.base_model)[-1].attention.output
-    hook: AbstractContextManager[object] = after_attention.register_forward_pre_hook(
-        lambda _, given: tuple(states[:, :1].contiguous() for states in given)
-    )
-    return hook
+    after_attention: torch.nn.Module = attrgetter(family.layers)(network.base_model)[-1].attention.output
+    return after_attention.register_forward_pre_hook(lambda _, given: tuple(part[:, :1].contiguous() for part in given))
 
 
 class _Packing:
@@ -112,8 +103,7 @@ class _Packing:
         return torch.from_numpy(np.concatenate([packed, np.full(self.filler, packed[0])]))
 
     def spread(self, tokens: Tensor, sources: Tensor) -> Tensor:
-        rows: Tensor = (tokens.index_select(0, sources) if self.ragged else tokens).unflatten(0, (-1, self.longest))
-        return rows
+        return torch.unflatten(tokens.index_select(0, sources) if self.ragged else tokens, 0, (-1, self.longest))
 
     def pack(self, shared_rows: Tensor) -> Tensor:
         tokens = shared_rows.flatten(2).flatten(0, 1)
@@ -140,9 +130,7 @@ def _first_fit(lengths: Sequence[int], width: int) -> Ints:
 def packed_forward(network: Any, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
     family, heads = _FAMILIES[type(network).__name__], network.config.num_attention_heads
     packing = _Packing([len(example.ids) for example in examples])
-    *inner, last = (
-        _Layer(*attrgetter(*family.parts)(layer)) for layer in attrgetter(family.layers)(network.base_model)
-    )
+    *inner, last = (_Layer(*attrgetter(*family.parts)(part)) for part in attrgetter(family.layers)(network.base_model))
     tokens = _embed(network.base_model.embeddings, examples, packing, family)
     for layer in inner:
         tokens = _finish(layer, tokens, _attend(layer, tokens, packing, heads))
@@ -166,12 +154,9 @@ def _embed(tables: Any, examples: Sequence[Example], packing: _Packing, family: 
 
 
 def _attend(layer: _Layer, tokens: Tensor, packing: _Packing, heads: int) -> Tensor:
-    query, key, value = (
-        packing.spread(linear(tokens, part.weight, part.bias), packing.by_shared_row)
-        .unflatten(2, (heads, -1))
-        .transpose(1, 2)
-        for part in (layer.query, layer.key, layer.value)
-    )
+    packed = (linear(tokens, part.weight, part.bias) for part in (layer.query, layer.key, layer.value))
+    spread = (packing.spread(part, packing.by_shared_row) for part in packed)
+    query, key, value = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in spread)
     bias = packing.shared_bias.to(query.dtype)
     if layer.attention_dropout.training:  # torch's fused attention has no dropout on the CPU
         weights = torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5).softmax(dim=-1)
@@ -189,13 +174,11 @@ def _attend_from_first(layer: _Layer, first: Tensor, rows: Tensor, packing: _Pac
     weights = torch.add(packing.record_bias, probe @ rows.mT, alpha=query.shape[-1] ** -0.5).softmax(dim=-1)
     weights = dropout(weights, layer.attention_dropout)
     mixed = torch.einsum("bhw,hdw->bhd", weights @ rows, layer.value.weight.unflatten(0, (heads, -1)))
-    attended: Tensor = mixed + weights.sum(dim=-1, keepdim=True) * layer.value.bias.view(heads, -1)
-    return attended.flatten(1)
+    return torch.flatten(mixed + weights.sum(dim=-1, keepdim=True) * layer.value.bias.view(heads, -1), 1)
 
 
 def _finish(layer: _Layer, tokens: Tensor, attended: Tensor) -> Tensor:
     mixed = linear(attended, layer.mix.weight, layer.mix.bias)
     tokens = layer.mix_norm(tokens + (dropout(mixed, layer.mix_dropout) if layer.mix_dropout else mixed))
     narrowed = linear(linear_gelu(tokens, layer.widen.weight, layer.widen.bias), layer.narrow.weight, layer.narrow.bias)
-    finished: Tensor = layer.narrow_norm(tokens + dropout(narrowed, layer.narrow_dropout))
-    return finished
+    return cast(Tensor, layer.narrow_norm(tokens + dropout(narrowed, layer.narrow_dropout)))
