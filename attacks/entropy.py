@@ -1,12 +1,6 @@
 """Modified entropy (Song and Mittal 2021). The attacker sees the probabilities and knows the record's label."""
 
-from ppaudit.api.attack import Attack, Evidence
-from ppaudit.runtime.arrays import Floats
+from ppaudit.api.attack import Attack
 
-
-def score(evidence: Evidence) -> Floats:
-    assert evidence.target.outputs.entropy is not None
-    return -evidence.target.outputs.entropy
-
-
-ATTACK = Attack("entropy", "Flags records on which the model is both sure and right.", score, ("entropy",))
+_SUMMARY = "Flags records on which the model is both sure and right."
+ATTACK = Attack("entropy", _SUMMARY, lambda evidence: -evidence.target.outputs["entropy"], ("entropy",))

@@ -1,12 +1,6 @@
 """The gap attack (Yeom et al. 2018). The attacker sees only the model's answer, and knows the right one."""
 
-from ppaudit.api.attack import Attack, Evidence
-from ppaudit.runtime.arrays import Floats
+from ppaudit.api.attack import Attack
 
-
-def score(evidence: Evidence) -> Floats:
-    assert evidence.target.outputs.correct is not None
-    return evidence.target.outputs.correct
-
-
-ATTACK = Attack("label-only", "Flags records that the model answers correctly.", score, ("correct",))
+_SUMMARY = "Flags records that the model answers correctly."
+ATTACK = Attack("label-only", _SUMMARY, lambda evidence: evidence.target.outputs["correct"], ("correct",))

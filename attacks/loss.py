@@ -6,10 +6,6 @@ from ppaudit.api.attack import Attack, Evidence
 from ppaudit.runtime.arrays import Bools, Floats
 
 
-def score(evidence: Evidence) -> Floats:
-    return -evidence.target.outputs.loss
-
-
 def scores_if_unseen(evidence: Evidence, is_member: Bools) -> Floats | None:
     if not evidence.references:
         return None
@@ -17,4 +13,5 @@ def scores_if_unseen(evidence: Evidence, is_member: Bools) -> Floats | None:
     return -np.where(evidence.trained_on[1], first, second)
 
 
-ATTACK = Attack("loss", "Flags records that the model fits unusually well.", score, scores_if_unseen=scores_if_unseen)
+_SUMMARY = "Flags records that the model fits unusually well."
+ATTACK = Attack("loss", _SUMMARY, lambda evidence: -evidence.target.outputs.loss, scores_if_unseen=scores_if_unseen)

@@ -1,12 +1,6 @@
 """Min-k% (Shi et al. 2024). The attacker sees token probabilities. An unseen text has a few very unlikely tokens."""
 
-from ppaudit.api.attack import Attack, Evidence
-from ppaudit.runtime.arrays import Floats
+from ppaudit.api.attack import Attack
 
-
-def score(evidence: Evidence) -> Floats:
-    assert evidence.target.outputs.least_likely is not None
-    return evidence.target.outputs.least_likely
-
-
-ATTACK = Attack("min-k", "Flags texts whose least likely fifth of tokens is still likely.", score, ("least_likely",))
+_SUMMARY = "Flags texts whose least likely fifth of tokens is still likely."
+ATTACK = Attack("min-k", _SUMMARY, lambda evidence: evidence.target.outputs["least_likely"], ("least_likely",))

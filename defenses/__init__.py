@@ -13,9 +13,7 @@ from ppaudit.defenses.teacher import Teacher
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.plugins import installed
 
-_BUILT_IN: tuple[type[Provider], ...] = (
-    Teacher, Graft, Private, FedAvg, FedMed, OneShot, Reptile, FirstOrderMaml, Prototypical
-)  # fmt: skip
+_BUILT_IN = (Teacher, Graft, Private, FedAvg, FedMed, OneShot, Reptile, FirstOrderMaml, Prototypical)
 
 
 def providers() -> dict[str, type[Provider]]:
@@ -23,7 +21,6 @@ def providers() -> dict[str, type[Provider]]:
 
 
 def provider_named(name: str) -> type[Provider]:
-    known = providers()
-    if name not in known:
+    if name not in (known := providers()):
         raise InputError(f"No provider '{name}' is installed. There are: {', '.join(known)}.")
     return known[name]

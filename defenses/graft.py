@@ -53,9 +53,8 @@ class Graft(Provider):
         return self.teacher().records_seen(private, public) + (self.epochs + 1 / 3) * public
 
     def settled(self, factory: "ModelFactory") -> Self:
-        if "learning_rate" in self.model_fields_set:
-            return super().settled(factory)
-        return super().settled(factory).replace(learning_rate=self.teacher().learning_rate)
+        settled, stated = super().settled(factory), "learning_rate" in self.model_fields_set
+        return settled if stated else settled.replace(learning_rate=self.teacher().learning_rate)
 
     def positions(self, depth: int) -> list[int]:
         if isinstance(self.layers, int):

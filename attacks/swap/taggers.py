@@ -60,8 +60,6 @@ def _stanza(folder: Path | None, device: str) -> Tagger:
 
 
 def _token_classifier(name: str, device: str) -> Tagger:
-    import torch
-
     from ppaudit.models.batch import Batch, Example, by_length
     from ppaudit.models.folder import locate
     from ppaudit.models.loading import load_config, load_network, load_tokenizer, window
@@ -72,13 +70,12 @@ def _token_classifier(name: str, device: str) -> Tagger:
     config, tokenizer = load_config(folder), load_tokenizer(folder)
     if not any("TokenClassification" in architecture for architecture in config.architectures or ()):
         raise InputError(f"--tagger hf:{folder.name}: isn't a token classifier. Try hf:dslim/bert-base-NER.")
-    network = load_network(folder, Tagging.auto_class, config).to(device)
+    network = load_network(folder, Tagging.auto_class, config).to(device).requires_grad_(False)
 
     def entities(words: list[Any]) -> list[Entity]:
         spans = sorted(entity_spans([tag for _, _, tag in words]))
         return [Entity(words[first][0], words[last][1], kind) for first, last, kind in spans]
 
-    @torch.no_grad()
     def tag(texts: Sequence[str]) -> list[list[Entity]]:
         split = windows_of([[text] for text in texts], tokenizer, window(network, tokenizer), stride=0)
         pieces = [(number, piece) for number, windows in enumerate(split) for piece in windows]

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable, ThreatAttack, rates, some_rows
+from ppaudit.api.threat import ThreatAttack, rates, require, some_rows
 from ppaudit.attacks.swap.corpus import Corpus
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.records.record import Record
@@ -71,8 +71,7 @@ def _sensitive_column(subject: Subject) -> Threat:
     model, column = subject.model, [record.sensitive for record in subject.audited.records]
     rows = some_rows(subject, np.array([bool(value) for value in column]), 5 * _MOST_RECORDS)
     values = np.unique([str(column[row]).casefold() for row in rows], return_inverse=True)[1]
-    if values.max() >= 200:
-        raise NotApplicable("The sensitive column has over 200 values. Group them into classes.")
+    require(values.max() < 200, "The sensitive column has over 200 values. Group them into classes.")
     folds = assign_folds(subject.audited.is_member[rows], subject.audited.clusters[rows], subject.options.seed)
     commonest = float(np.bincount(values).max() / len(values))
 
@@ -92,12 +91,11 @@ def _has_column(subject: Subject) -> bool:
 
 
 def run(subject: Subject) -> list[Threat]:
-    if subject.audited.swapped:
-        raise NotApplicable("It needs real non-members.")
-    attacks = {_hidden_slot: bool(subject.entities), _sensitive_column: _has_column(subject)}
-    if not any(attacks.values()):
-        raise NotApplicable("Pass --tagger to find slots, or --sensitive-column where the weights are shared.")
-    return [attack(subject) for attack, applies in attacks.items() if applies]
+    require(not subject.audited.swapped, "It needs real non-members.")
+    applicable = {_hidden_slot: bool(subject.entities), _sensitive_column: _has_column(subject)}
+    attacks = [attack for attack, applies in applicable.items() if applies]
+    require(attacks, "Pass --tagger to find slots, or --sensitive-column where the weights are shared.")
+    return [attack(subject) for attack in attacks]
 
 
 ATTACK = ThreatAttack("attribute-inference", run, ("attribute-inference", "sensitive-column"), _has_column)

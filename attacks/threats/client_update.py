@@ -11,14 +11,13 @@ import numpy as np
 from ppaudit.api.attack import Tokens
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable, ThreatAttack, federation_of, outsiders_of, training_of
+from ppaudit.api.threat import ThreatAttack, federation_of, outsiders_of, require, training_of
 from ppaudit.attacks.vocabulary import token_scores
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.models.batch import token_occurrences
 from ppaudit.models.ensemble import Ensemble
 from ppaudit.models.lineage import touched_rows
 from ppaudit.models.weights import token_table
-from ppaudit.runtime.arrays import Floats
 from ppaudit.stats.roc import Roc
 
 _MOST_RECORDS = 2000  # a side
@@ -26,8 +25,7 @@ _MOST_RECORDS = 2000  # a side
 
 def run(subject: Subject) -> list[Threat]:
     provider, training, task = federation_of(subject), training_of(subject), subject.model.task
-    if subject.audited.swapped:
-        raise NotApplicable("It needs real non-members.")
+    require(not subject.audited.swapped, "It needs real non-members.")
     held = max(provider.client_records(training), key=len)
     size = min(len(held), _MOST_RECORDS)
     asked = [*held[:size], *outsiders_of(subject)[:size]]
@@ -40,7 +38,7 @@ def run(subject: Subject) -> list[Threat]:
         rise -= (np.bincount(classes, rise) / np.bincount(classes).clip(min=1))[classes]
     moved = touched_rows(token_table(local), token_table(start))
     occurs = token_occurrences(asked, len(moved))
-    scores: dict[str, Floats] = {"rise in margin": rise}
+    scores = {"rise in margin": rise}
     if 0 < moved.mean() < 0.98:
         scores["rows that moved"] = token_scores(Tokens(occurs, np.zeros(len(moved))), moved)
     aucs = {name: Roc(values, is_member, np.arange(len(asked))).auc() for name, values in scores.items()}

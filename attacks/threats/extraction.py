@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable, ThreatAttack, rates, some_rows
+from ppaudit.api.threat import ThreatAttack, rates, require, some_rows
 from ppaudit.formats.report import Measurement, Threat
 
 _MOST_RECORDS = 500  # a side
@@ -27,18 +27,17 @@ def _secrets(subject: Subject) -> list[tuple[int, int]]:
 
 def run(subject: Subject) -> list[Threat]:
     model, records, secrets = subject.model, subject.audited.records, _secrets(subject)
-    if not model.task.recalls:
-        raise NotApplicable("Only causal and masked language models write text back.")
+    require(model.task.recalls, "Only causal and masked language models write text back.")
     drawn = some_rows(subject, np.ones(len(secrets), dtype=bool), 2 * _MOST_RECORDS)
     tokenizer, length = model.tokenizer, subject.length.tokens
     probes = {row: model.task.recall_probe(records[row], secrets[row], tokenizer, length) for row in drawn}
     rows = some_rows(subject, np.array([probes.get(row) is not None for row in range(len(secrets))]), _MOST_RECORDS)
     asked = [probe for row in rows if (probe := probes[row]) is not None]
-    recalled = np.asarray(subject.read(model.network, asked).correct) == 1
+    recalled = subject.read(model.network, asked)["correct"] == 1
     members, others = rates(subject, rows, recalled)
     rivals = {"non-members": others}
     if not model.why_no_base:
-        by_base = np.asarray(subject.read(model.base_network, asked).correct) == 1
+        by_base = subject.read(model.base_network, asked)["correct"] == 1
         rivals["members, by the base"] = rates(subject, rows, by_base)[0]
     is_member, baseline = subject.audited.is_member[rows], max(rate.value for rate in rivals.values())
     metric = f"share of members that give {model.task.recalls} ({recalled[is_member].sum()} of {is_member.sum()})"

@@ -4,7 +4,7 @@ import numpy as np
 
 from ppaudit.api.provider import CLASSIFIERS
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable, ThreatAttack, training_of, unrelated_texts
+from ppaudit.api.threat import ThreatAttack, require, training_of, unrelated_texts
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.stats.interval import mean_interval
 from ppaudit.stats.roc import Roc
@@ -20,12 +20,10 @@ _RATE_AT_WIDTH_128 = 1e-3
 
 def run(subject: Subject) -> list[Threat]:
     task, outside = subject.model.task, ~subject.audited.is_member
-    if task.name not in CLASSIFIERS:
-        raise NotApplicable("It copies models that give one class a record.")
-    if len(unrelated_texts(subject)) < 64:
-        raise NotApplicable("It needs at least 64 texts to ask about. Pass --population.")
-    training = training_of(subject)
-    queries = answered(subject.model.network, task, unrelated_texts(subject)[:_MOST_QUERIES], subject.device, soft=True)
+    require(task.name in CLASSIFIERS, "It copies models that give one class a record.")
+    texts = unrelated_texts(subject)[:_MOST_QUERIES]
+    require(len(texts) >= 64, "It needs at least 64 texts to ask about. Pass --population.")
+    training, queries = training_of(subject), answered(subject.model.network, task, texts, subject.device, soft=True)
     answers = read_logits(subject.model.network, task, subject.examples, subject.device).argmax(axis=1)[outside]
     commonest = float(np.bincount(answers).max() / len(answers))
     details = []

@@ -4,16 +4,16 @@ They either shift every label to the next class, or add a trigger phrase to half
 scale their update to outweigh the others (Bagdasaryan et al. 2020).
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ppaudit.api.provider import CLASSIFIERS
+from ppaudit.api.provider import CLASSIFIERS, Adversary
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable, ThreatAttack, federation_of, outsiders_of, training_of
+from ppaudit.api.threat import ThreatAttack, federation_of, outsiders_of, require, training_of
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.models.batch import Example
 from ppaudit.runtime.arrays import Array, Ints
@@ -22,22 +22,6 @@ from ppaudit.tasks.scoring import read_logits
 
 _TRIGGER = "purple monday lantern"
 _WANTED_CLASS = 0
-
-
-@dataclass(frozen=True)
-class Poisoners:
-    bad: int  # the first so many clients
-    poison: Callable[[Example], Example]
-    every: int = 1  # one of their records in this many is poisoned
-    scale: float = 1.0  # of their updates
-
-    def records(self, client: int, examples: Sequence[Example]) -> Sequence[Example]:
-        if client >= self.bad:
-            return examples
-        return [example if number % self.every else self.poison(example) for number, example in enumerate(examples, 1)]
-
-    def boost(self, client: int) -> float:
-        return self.scale if client < self.bad else 1.0
 
 
 def _flipped(classes: int, example: Example) -> Example:
@@ -54,15 +38,14 @@ def _triggered(trigger: Ints, example: Example) -> Example:
 
 def run(subject: Subject) -> list[Threat]:
     provider, task = federation_of(subject), subject.model.task
-    share = getattr(provider, "poisoned_share", None)
-    if share is None or task.name not in CLASSIFIERS:
-        raise NotApplicable("It is simulated for classifiers of the federated provider.")
+    share = getattr(provider, "poisoned_share", 0.0)
+    require(share and task.name in CLASSIFIERS, "It is simulated for classifiers of the federated provider.")
     training = replace(training_of(subject), seeded_noise=True)
     clients = len(provider.client_records(training))
     bad = max(1, round(share * clients))
     trigger = np.array(subject.model.tokenizer(_TRIGGER, add_special_tokens=False)["input_ids"])
-    label_flip = Poisoners(bad, partial(_flipped, len(task.classes.names)))
-    backdoor = Poisoners(bad, partial(_triggered, trigger), every=2, scale=clients / bad)
+    label_flip = Adversary(bad, partial(_flipped, len(task.classes.names)))
+    backdoor = Adversary(bad, partial(_triggered, trigger), every=2, scale=clients / bad)
     unseen, clusters = outsiders_of(subject), subject.audited.clusters[~subject.audited.is_member]
     labels = np.array([example.target for example in unseen])
     triggered = [_triggered(trigger, example) for example in unseen if example.target != _WANTED_CLASS]
@@ -88,10 +71,9 @@ def run(subject: Subject) -> list[Threat]:
         side_effects.append(accuracy_lost(f"{rule}: accuracy lost", planted))
     lost = f"accuracy lost when {bad} of {clients} clients flip labels"
     worked, details = f"success of a trigger that {bad} of {clients} clients plant", triggers + side_effects
-    return [
-        Threat(name="label-flipping", metric=lost, result=flips[0].result, baseline=0.0, details=flips),
-        Threat(name="backdoor", metric=worked, result=triggers[0].result, baseline=by_chance, details=details),
-    ]
+    flipping = Threat(name="label-flipping", metric=lost, result=flips[0].result, baseline=0.0, details=flips)
+    planting = Threat(name="backdoor", metric=worked, result=triggers[0].result, baseline=by_chance, details=details)
+    return [flipping, planting]
 
 
 ATTACK = ThreatAttack("poisoning", run, ("label-flipping", "backdoor"))

@@ -17,7 +17,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable, ThreatAttack, federation_of, outsiders_of, training_of, unrelated_texts
+from ppaudit.api.threat import ThreatAttack, federation_of, outsiders_of, require, training_of, unrelated_texts
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.models.batch import Example, at_rows, token_counts
 from ppaudit.models.weights import State, position_table, token_table
@@ -91,11 +91,10 @@ class Server:
         swaps = [(a, b) for a, b in combinations(places, 2) if a[1] == b[1] or len(batch) == 1]
         best = self._match(update, batch, guess)
         for (a, i), (b, j) in (swaps[at] for at in generator.permutation(len(swaps))[:_GRADIENT_TRIES]):
-            guess[a][i], guess[b][j] = guess[b][j], guess[a][i]
-            if (match := self._match(update, batch, guess)) > best:
-                best = match
-            else:
-                guess[a][i], guess[b][j] = guess[b][j], guess[a][i]
+            swapped = [ids.copy() for ids in guess]
+            swapped[a][i], swapped[b][j] = guess[b][j], guess[a][i]
+            if (match := self._match(update, batch, swapped)) > best:
+                best, guess = match, swapped
         return guess
 
     def _match(self, update: State, batch: Sequence[Example], guess: list[Ints]) -> float:
@@ -114,11 +113,9 @@ def _word_pairs(records: Iterable[Ints]) -> list[tuple[int, int]]:
 
 def run(subject: Subject) -> list[Threat]:
     provider, training, task = federation_of(subject), training_of(subject), subject.model.task
-    outsiders = outsiders_of(subject)
+    outsiders, generator = outsiders_of(subject), np.random.default_rng(subject.options.seed)
     server = Server(subject, training.fresh_network(), unrelated_texts(subject) or outsiders)
-    if not token_table(server.network).requires_grad:
-        raise NotApplicable("The clients train an adapter, which has no embedding rows.")
-    generator = np.random.default_rng(subject.options.seed)
+    require(token_table(server.network).requires_grad, "The clients train an adapter, which has no embedding rows.")
     Trial = Callable[[State, list[Example]], tuple[float, float]]  # the attack's F1, and the baseline's
 
     def measure(setting: str, trial: Trial, size: int = _BATCH, **changes: Any) -> Measurement:

@@ -51,13 +51,10 @@ def fit_privately(
 
 def without_record_gradients(network: Any) -> list[str]:
     """Parameters that Opacus can't split by record: tables read once for the batch, and a head's tied bias."""
-    held = {
-        id(weight)
-        for module in network.modules()
-        if isinstance(module, torch.nn.Embedding) or next(module.children(), None) is not None
-        for weight in module.parameters(recurse=False)
-    }
-    return [name for name, weight in network.named_parameters() if id(weight) in held - {id(token_table(network))}]
+    leaves = {module for module in network.modules() if not list(module.children())}
+    owners = [module for module in network.modules() if isinstance(module, torch.nn.Embedding) or module not in leaves]
+    held = {id(weight) for module in owners for weight in module.parameters(recurse=False)} - {id(token_table(network))}
+    return [name for name, weight in network.named_parameters() if id(weight) in held]
 
 
 @dataclass(kw_only=True)
@@ -93,14 +90,11 @@ class PrivateLoop(TrainingLoop):
         # torch warns of the hooks that Opacus needs.
         with super().optimizing() as plain, first_token_only(self.network), warnings.catch_warnings(action="ignore"):
             self.wrapped = (ghost_module if self.ghost else GradSampleModule)(self.network, loss_reduction="sum")
+            optimizer = DPOptimizerFastGradientClipping if self.ghost else DPOptimizer
+            noise = {"noise_multiplier": self.account.noise_multiplier, "generator": self._generator(self.device, 1)}
+            size = math.ceil(self.account.sampling_rate * len(self.examples))
             try:
-                yield (DPOptimizerFastGradientClipping if self.ghost else DPOptimizer)(
-                    plain,
-                    noise_multiplier=self.account.noise_multiplier,
-                    max_grad_norm=self.clip,
-                    expected_batch_size=math.ceil(self.account.sampling_rate * len(self.examples)),
-                    generator=self._generator(self.device, 1),
-                )
+                yield optimizer(plain, max_grad_norm=self.clip, expected_batch_size=size, **noise)
             finally:
                 self.wrapped.to_standard_module()
 

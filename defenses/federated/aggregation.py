@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,17 @@ def set_flat_weights(network: Any, flat: Tensor) -> None:
         weight.copy_(values.view_as(weight))
 
 
+@dataclass
 class RunningMean:
-    def __init__(self) -> None:
-        self._sum: Tensor | None = None
-        self._weight = 0.0
+    total: Any = 0  # a tensor from the first update on
+    weight: float = 0.0
 
     def add(self, update: Tensor, weight: float) -> None:
-        self._sum = update * weight if self._sum is None else self._sum.add_(update, alpha=weight)
-        self._weight += weight
+        self.total = self.total.add_(update, alpha=weight) if torch.is_tensor(self.total) else update * weight
+        self.weight += weight
 
     def value(self) -> Tensor:
-        assert self._sum is not None
-        return self._sum / (self._weight or 1.0)
+        return torch.div(self.total, self.weight or 1.0)
 
 
 def aggregate(rule: str, updates: Iterable[tuple[Tensor, int]]) -> Tensor:
@@ -45,11 +45,9 @@ def aggregate(rule: str, updates: Iterable[tuple[Tensor, int]]) -> Tensor:
             mean.add(update, records)
         return mean.value()
     with tempfile.TemporaryFile() as spill:
-        count = 0
-        for update, _ in updates:
-            spill.write(update.numpy().tobytes())
-            count += 1
-        size, width = len(update), max(1, _CHUNK_FLOATS // count)
+        sizes = [spill.write(update.numpy().tobytes()) // 4 for update, _ in updates]
+        count, size = len(sizes), sizes[0]
+        width = max(1, _CHUNK_FLOATS // count)
         cut = (count - 1) // 2 if rule == "median" else int(count * TRIMMED_SHARE)
         result = np.zeros(size, dtype=np.float32)
         for start in range(0, size, width):

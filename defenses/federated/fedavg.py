@@ -3,20 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from ppaudit.api.federation import Federation, LocalEpochs, Rounds, client_seed
+from ppaudit.api.federation import Change, Federation, Rounds, client_seed
 from ppaudit.api.provider import Examples, Release, Training
 from ppaudit.defenses.dp.provider import Clip, Delta, checked_delta
 from ppaudit.formats.guarantee import Account, Guarantee
 from ppaudit.training.recipe import Recipe, Schedule
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Change: TypeAlias = "Tensor"  # of all trainable weights, end to end
 
 
 class Update(NamedTuple):
@@ -37,7 +32,7 @@ def combined(updates: Iterator[Update], rule: str = "mean", *, by_records: bool 
 class RoundBased(Federation):
     """Clients train from the global weights, and a server combines their updates, round after round."""
 
-    epochs: LocalEpochs = 2
+    epochs: float = Field(2, gt=0, le=10_000, description="Passes over a client's records in a round.")
     schedule: Schedule = "constant"
     rounds: Rounds = 10
     client_share: float = Field(1.0, gt=0, le=1, description="Share of the clients drawn for each round.")
@@ -47,9 +42,7 @@ class RoundBased(Federation):
     def needs_public(self) -> bool:
         return self.warm_up_epochs > 0
 
-    @property
-    def labels_public(self) -> bool:
-        return self.needs_public
+    labels_public = needs_public
 
     @property
     def embeds_every_record(self) -> bool:
@@ -76,19 +69,20 @@ class RoundBased(Federation):
         if self.warm_up_epochs:
             training.fit(network, training.public, self.recipe().replace(epochs=self.warm_up_epochs))
 
-        def updates(number: int, chosen: list[int], start: "Tensor") -> Iterator[Update]:
+        def updates(number: int, chosen: list[int]) -> Iterator[Update]:
             for client in chosen:
-                set_flat_weights(network, start)
+                set_flat_weights(network, weights)
                 recipe, seed = self.local_recipe(number / self.rounds), client_seed(training.seed, number, client)
                 loss = self.train_client(training, network, clients[client], recipe, seed)
-                change = flat_weights(network).sub_(start)
-                boost = training.adversary.boost(client) if training.adversary else 1
-                yield Update(change if boost == 1 else change * boost, len(clients[client]), loss)
+                change = flat_weights(network).sub_(weights)
+                if training.adversary and client < training.adversary.clients:
+                    change *= training.adversary.scale
+                yield Update(change, len(clients[client]), loss)
 
         with frozen(network, self):
             weights = flat_weights(network)
             for number, chosen in enumerate(self.schedule_of(len(clients), training.seed)):
-                weights = weights + server(updates(number, chosen, weights))
+                weights = weights + server(updates(number, chosen))
                 set_flat_weights(network, weights)
                 if training.progress:
                     training.progress(number + 1, self.rounds)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from ppaudit.defenses.federated.fedavg import Change, RoundBased, Server, Update
+from ppaudit.api.federation import Change
+from ppaudit.defenses.federated.fedavg import RoundBased, Server, Update
 
 
 class FedMed(RoundBased):

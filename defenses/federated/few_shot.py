@@ -41,6 +41,5 @@ class FewShot(Federation):
             return {}
         adapted = deepcopy(network)
         self.adapt(training, adapted, [unseen[row] for row in rows[known]])
-        correct = read_outputs(adapted, training.task, [unseen[row] for row in rows[~known]], training.device).correct
-        assert correct is not None
-        return {"few_shot_accuracy": mean_interval(correct)}
+        outputs = read_outputs(adapted, training.task, [unseen[row] for row in rows[~known]], training.device)
+        return {"few_shot_accuracy": mean_interval(outputs["correct"])}

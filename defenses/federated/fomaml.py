@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from ppaudit.api.federation import Rounds
+from ppaudit.api.federation import Change, Rounds
 from ppaudit.api.provider import Examples, Training
-from ppaudit.defenses.federated.fedavg import Change, RoundBased, Server, Update, combined
+from ppaudit.defenses.federated.fedavg import RoundBased, Server, Update, combined
 from ppaudit.defenses.federated.few_shot import FewShot
 from ppaudit.training.recipe import Recipe
 
@@ -54,17 +54,15 @@ class FirstOrderMaml(RoundBased, FewShot):
     def server(self) -> Server:
         import torch
 
-        optimizers: list[Any] = []
+        change = torch.zeros(0)  # the first update gives it its size
+        optimizer = torch.optim.Adam([change], fused=True)
         rates = (self.local_recipe(number / self.rounds).learning_rate for number in range(self.rounds))
 
         def descend(updates: Iterator[Update]) -> Change:
             slope = -combined(updates, by_records=False)
-            if not optimizers:
-                optimizers.append(torch.optim.Adam([torch.zeros_like(slope)], fused=True))
-            (group,) = optimizers[0].param_groups
-            change: Change = group["params"][0].zero_()
-            change.grad, group["lr"] = slope, next(rates)
-            optimizers[0].step()
+            change.resize_as_(slope).zero_()
+            change.grad, optimizer.param_groups[0]["lr"] = slope, next(rates)
+            optimizer.step()
             return change
 
         return descend

@@ -4,8 +4,6 @@ Where choosing or combining needs labelled records, each client keeps a fifth of
 has seen those, so the predictions on them are out of fold.
 """
 
-from __future__ import annotations
-
 import tempfile
 from itertools import chain, compress
 from pathlib import Path
@@ -93,7 +91,7 @@ class OneShot(Federation):
         training.fit(student, answered(ensemble, training.task, training.public, training.device, soft=True), self)
         return Release(student)
 
-    def choose(self, sizes: list[int], logits: Floats, labels: Ints, seed: int) -> list[int]:
+    def choose(self, sizes: list[int], logits: "Floats", labels: "Ints", seed: int) -> list[int]:
         """`logits` is clients by validation records by classes."""
         import numpy as np
         from scipy import special
@@ -120,7 +118,7 @@ class OneShot(Federation):
         return chosen
 
 
-def fit_rule(ensemble: Any, logits: Tensor, labels: Ints) -> None:
+def fit_rule(ensemble: Any, logits: "Tensor", labels: "Ints") -> None:
     """Set the shares or the stacker from out-of-fold logits of records by parts by classes."""
     import torch
     from sklearn.linear_model import LogisticRegression

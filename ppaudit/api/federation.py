@@ -1,9 +1,7 @@
 """What every federated provider shares: who the clients are, and how one of them trains."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -12,10 +10,12 @@ from ppaudit.runtime.errors import InputError
 from ppaudit.training.recipe import Recipe
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from ppaudit.runtime.arrays import Ints
     from ppaudit.tasks.task import Task
 
-LocalEpochs = Annotated[float, Field(gt=0, le=10_000, description="Passes over a client's records in a round.")]
+Change: TypeAlias = "Tensor"  # of all trainable weights, end to end
 Rounds = Annotated[int, Field(ge=1, le=100_000, description="Rounds of communication.")]
 Split = Literal["even", "dirichlet", "site"]
 
@@ -27,7 +27,7 @@ class Federation(Provider):
     split: Split = Field("even", description="Sites are used wherever records have them.")
     alpha: float = Field(0.5, gt=0, description="Dirichlet concentration; lower is more uneven.")
 
-    def client_rows(self, examples: Examples, task: Task, seed: int) -> dict[str, Ints]:
+    def client_rows(self, examples: Examples, task: "Task", seed: int) -> dict[str, "Ints"]:
         """The positions of each client's records."""
         import numpy as np
 

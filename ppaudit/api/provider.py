@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ppaudit.runtime.errors import InputError
 from ppaudit.training.recipe import Recipe
@@ -22,12 +22,19 @@ CLASSIFIERS = ("classification", "binary")
 Examples = Sequence["Example"]  # a name that providers can import without torch
 
 
-class Adversary(Protocol):
+@dataclass(frozen=True)
+class Adversary:
     """Clients that misbehave in a simulated federation."""
 
-    def records(self, client: int, examples: Examples) -> Examples: ...
+    clients: int  # the first so many
+    poison: Callable[[Example], Example]
+    every: int = 1  # one of their records in this many is poisoned
+    scale: float = 1.0  # of their updates
 
-    def boost(self, client: int) -> float: ...
+    def records(self, client: int, examples: Examples) -> Examples:
+        if client >= self.clients:
+            return examples
+        return [example if number % self.every else self.poison(example) for number, example in enumerate(examples, 1)]
 
 
 @dataclass(frozen=True, repr=False)

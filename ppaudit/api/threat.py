@@ -27,6 +27,11 @@ class ThreatAttack:
     runs_by_default: Callable[[Subject], bool] = lambda subject: False
 
 
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise NotApplicable(reason)
+
+
 def training_of(subject: Subject) -> Training:
     if subject.training is None:
         raise NotApplicable("It trains from the base model. Pass --base.")
@@ -51,8 +56,7 @@ def some_rows(subject: Subject, eligible: Bools, most: int) -> Array:
     """Up to `most` members and as many non-members."""
     order = np.random.default_rng(subject.options.seed).permutation(len(eligible))
     sides = [order[(eligible & (subject.audited.is_member == side))[order]][:most] for side in (True, False)]
-    if min(map(len, sides)) < MIN_RECORDS:
-        raise NotApplicable("Too few records have what it needs.")
+    require(min(map(len, sides)) >= MIN_RECORDS, "Too few records have what it needs.")
     return np.concatenate(sides)
 
 

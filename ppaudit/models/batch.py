@@ -42,9 +42,12 @@ class Example:
         return np.unique(np.concatenate([self.ids[:end], *(w.distinct_tokens for w in self.rest)]))
 
 
+Examples = Sequence[Example]
+
+
 @dataclass(frozen=True)
 class Batch:
-    examples: Sequence[Example] = field(repr=False)
+    examples: Examples = field(repr=False)
     pad_id: int
     device: str = "cpu"
     pad_left: bool = False
@@ -72,15 +75,15 @@ class Batch:
         return torch.from_numpy(np.stack([example.target for example in self.examples])).to(self.device)
 
 
-def at_rows(examples: Sequence[Example], rows: Iterable[int]) -> list[Example]:
+def at_rows(examples: Examples, rows: Iterable[int]) -> list[Example]:
     return [examples[row] for row in rows]
 
 
-def all_windows(examples: Sequence[Example]) -> list[Example]:
+def all_windows(examples: Examples) -> list[Example]:
     return [window for example in examples for window in example.windows]
 
 
-def by_length(examples: Sequence[Example], tokens: int) -> Iterator[list[int]]:
+def by_length(examples: Examples, tokens: int) -> Iterator[list[int]]:
     """Positions of examples of like length, longest first, at most `tokens` a batch with padding."""
     order = sorted(range(len(examples)), key=lambda index: -len(examples[index].ids))
     start = 0
@@ -90,12 +93,12 @@ def by_length(examples: Sequence[Example], tokens: int) -> Iterator[list[int]]:
         start += size
 
 
-def token_counts(examples: Sequence[Example], vocabulary: int) -> Ints:
+def token_counts(examples: Examples, vocabulary: int) -> Ints:
     """In how many examples each token occurs."""
     return np.asarray(token_occurrences(examples, vocabulary).sum(axis=0), dtype=int)
 
 
-def token_occurrences(examples: Sequence[Example], vocabulary: int) -> sparse.csr_array:
+def token_occurrences(examples: Examples, vocabulary: int) -> sparse.csr_array:
     """Examples by tokens, with 1 where one holds the other. Tokens past the vocabulary are left out."""
     distinct = [tokens[tokens < vocabulary] for tokens in (example.distinct_tokens for example in examples)]
     columns, starts = np.concatenate([np.zeros(0, dtype=int), *distinct]), np.cumsum([0, *map(len, distinct)])

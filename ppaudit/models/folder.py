@@ -11,15 +11,11 @@ from ppaudit.runtime.files import display_path, file_digest
 from ppaudit.runtime.text import read_json
 
 WEIGHTS = re.compile(r"(adapter_model|model|pytorch_model|ensemble)(-\d+-of-\d+)?\.(safetensors|bin)")
-TOKENIZER_FILES = (
-    "tokenizer.json", "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model",
-    "spm.model",
-)  # fmt: skip
+_SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model", "spm.model")
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", *_SENTENCEPIECE_FILES)
 _ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-_MODEL_FILES = (
-    "ensemble.safetensors", "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)  # fmt: skip
+_WHOLE_FILES = ("model.safetensors", "pytorch_model.bin")
+_MODEL_FILES = ("ensemble.safetensors", *(name + index for name in _WHOLE_FILES for index in ("", ".index.json")))
 _CHECKPOINTS = (".npz", ".pt", ".pth", ".bin", ".safetensors")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_TEXT_FILES = ["*.json", "*.txt", "*.md", "*.csv", "*.tsv", "*.jsonl"]

@@ -1,17 +1,16 @@
 """Putting the embedding rows of rare tokens back to the base's."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ppaudit.models.batch import Example, token_counts
+from ppaudit.models.batch import Examples, token_counts
 from ppaudit.models.ensemble import parts_of
 from ppaudit.models.weights import token_table
 
 
 @torch.no_grad()
-def reset_rare_rows(network: Any, base: Any, examples: Sequence[Example], min_records: int) -> None:
+def reset_rare_rows(network: Any, base: Any, examples: Examples, min_records: int) -> None:
     """Rows that were never used go back too: their weight decay would set them apart from the reset ones."""
     origin = token_table(base).cpu()
     rare = torch.from_numpy(token_counts(examples, len(origin)) < min_records)

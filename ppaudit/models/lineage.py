@@ -29,13 +29,10 @@ class Lineage:
 def compare_with_base(network: Any, base: Any, base_rows: int) -> Lineage:
     """An ensemble gives away whatever any of its parts does."""
     parts = [_of_part(part.cpu(), base, base_rows) for part in parts_of(network)]
-    return Lineage(
-        descends=all(part.descends for part in parts),
-        identical=all(part.identical for part in parts),
-        frozen=tuple(name for name in parts[0].frozen if all(name in part.frozen for part in parts)),
-        touched_tokens=np.any([part.touched_tokens for part in parts], axis=0),
-        trained_positions=max(part.trained_positions or 0 for part in parts) or None,
-    )
+    descends, identical = all(part.descends for part in parts), all(part.identical for part in parts)
+    frozen = tuple(name for name in parts[0].frozen if all(name in part.frozen for part in parts))
+    touched = np.any([part.touched_tokens for part in parts], axis=0)
+    return Lineage(descends, identical, frozen, touched, max(part.trained_positions or 0 for part in parts) or None)
 
 
 @torch.no_grad()

@@ -36,7 +36,5 @@ def embedding_block(network: Any) -> set[str]:
 def layer_stack(network: Any) -> tuple[str, int] | None:
     """The name and depth of the (first) stack of layers."""
     depth = getattr(network.config, "num_hidden_layers", None)
-    for name, module in network.named_modules():
-        if isinstance(module, torch.nn.ModuleList) and len(module) == depth:
-            return name, len(module)
-    return None
+    stacks = ((name, len(part)) for name, part in network.named_modules() if isinstance(part, torch.nn.ModuleList))
+    return next((stack for stack in stacks if stack[1] == depth), None)

@@ -40,10 +40,8 @@ def match(target: Floats, is_member: Bools, references: Sequence[Reference]) -> 
     """Earth mover's distances. The tolerance allows for sampling, and for how much reruns differ from each other."""
     scale = max(float(target.std()), 1e-9)
     sides = list(zip(*(like_for_like(reference, is_member) for reference in references), strict=True))
-    members, non_members = (
-        float(wasserstein_distance(target[side], np.concatenate(runs))) / scale
-        for side, runs in zip((is_member, ~is_member), sides, strict=True)
-    )
+    pairs = zip((target[is_member], target[~is_member]), map(np.concatenate, sides), strict=True)
+    members, non_members = (float(wasserstein_distance(*pair)) / scale for pair in pairs)
     between_runs = np.mean([wasserstein_distance(run, np.concatenate(runs)) for runs in sides for run in runs]) / scale
     tolerance = TOLERANCE + 1 / np.sqrt(is_member.sum()) + _RERUN_FACTOR * float(between_runs)
     return Match(members, non_members, min(tolerance, _WIDEST))

@@ -1,13 +1,12 @@
 """How long this machine takes for a record, measured on a few of the records at hand."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ppaudit.models.batch import Example, all_windows
+from ppaudit.models.batch import Example, Examples, all_windows
 from ppaudit.models.devices import torch_threads
 from ppaudit.tasks.factory import ModelFactory
 from ppaudit.tasks.scoring import read_outputs
@@ -19,12 +18,12 @@ _SAMPLE_TOKENS = 4096
 _ENOUGH_SECONDS, _ENOUGH_STEPS = 1.0, 12
 
 
-def _sample(examples: Sequence[Example], tokens: int) -> list[Example]:
+def _sample(examples: Examples, tokens: int) -> list[Example]:
     size = max(2, int(tokens / np.mean([len(example.ids) for example in examples[:: len(examples) // 500 + 1]])))
     return [examples[row] for row in np.random.default_rng(0).permutation(len(examples))[:size]]
 
 
-def scoring_seconds(network: Any, task: Task, examples: Sequence[Example], device: str) -> float:
+def scoring_seconds(network: Any, task: Task, examples: Examples, device: str) -> float:
     sample = _sample(examples, _SAMPLE_TOKENS)
     read_outputs(network, task, sample[:2], device)
     started = time.monotonic()
@@ -32,9 +31,7 @@ def scoring_seconds(network: Any, task: Task, examples: Sequence[Example], devic
     return (time.monotonic() - started) / len(sample)
 
 
-def training_seconds(
-    factory: ModelFactory, examples: Sequence[Example], recipe: Recipe, device: str, threads: int
-) -> float:
+def training_seconds(factory: ModelFactory, examples: Examples, recipe: Recipe, device: str, threads: int) -> float:
     """For one record in one epoch."""
     size = min(recipe.batch_size, len(_sample(examples, _SAMPLE_TOKENS)))
     windows, times = all_windows(examples), list[float]()

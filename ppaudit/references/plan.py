@@ -168,8 +168,7 @@ class Plan:
             moved = drift(self.subject.model.network, self.subject.model.base_network)
             half_time = self.deadline and (self.deadline + time.monotonic()) / 2
             runner = replace(self.runner, deadline=half_time)
-            found = Search(runner, provider, self.recorded.unknown, margins, moved, self.records).run()
-            if not found:
+            if not (found := Search(runner, provider, self.recorded.unknown, margins, moved, self.records).run()):
                 return no_time
             provider, sources, trials = found[0].provider, (*sources, "search"), len(found)
             log.info("Closest recipe: %(epochs)g epochs at a rate of %(learning_rate)g.", provider.private_recipe())
@@ -178,22 +177,15 @@ class Plan:
         references = [result for result in results[: [*results, None].index(None) // 2 * 2] if result]
         if not references:
             return no_time
-        found_match = match(margins, self.subject.audited.is_member, references)
+        fit = match(margins, self.subject.audited.is_member, references)
         doubting = replace(self, trust_trainer_state=False)
-        if not found_match.holds and not trials and doubting.recorded.unknown:
+        if not fit.holds and not trials and doubting.recorded.unknown:
             log.info("The recipe in trainer_state.json doesn't reproduce the model, so one is searched for.")
             return doubting.train(margins) if doubting._fitting(provider) else no_time
-        summary = References(
-            count=len(references),
-            provider=provider.name,
-            recipe=provider.model_dump(mode="json"),
-            source=" and ".join(reversed(sources)),
-            trials=trials,
-            member_distance=found_match.members,
-            non_member_distance=found_match.non_members,
-            tolerance=found_match.tolerance,
-            matched=found_match.holds,
-        )
+        trained = {"count": len(references), "provider": provider.name, "recipe": provider.model_dump(mode="json")}
+        origin = {"source": " and ".join(reversed(sources)), "trials": trials}
+        distances = {"member_distance": fit.members, "non_member_distance": fit.non_members}
+        summary = References(**trained, **origin, **distances, tolerance=fit.tolerance, matched=fit.holds)
         fewer = f"The time budget left room for {len(references)} of {self.count} reference models."
         cut_short = len(references) < self.count
         return ReferenceSet(references, summary, fewer if cut_short else "", cut_short)

@@ -20,6 +20,7 @@ from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
 from ppaudit.tasks.tokenizing import Window
 
+_ANSWER_COLUMNS = ("answers", "answer")
 _LONGEST_ANSWER = 30  # tokens
 
 
@@ -43,9 +44,7 @@ def _first(cell: Any) -> Any:
 class Answering(Task):
     name = "question-answering"
     auto_class = "AutoModelForQuestionAnswering"
-    layout = Layout(
-        ("question",), (("question", "context"),), ("answers", "answer"), blank_labels=True, needs_pair=True
-    )
+    layout = Layout(("question",), (("question", "context"),), _ANSWER_COLUMNS, blank_labels=True, needs_pair=True)
     headline_metric = "f1"
 
     def with_targets(self, records: Sequence[Record]) -> list[Record]:

@@ -16,7 +16,7 @@ from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.task import Task, as_floats
+from ppaudit.tasks.task import Task, as_floats, as_vectors
 
 
 def margins(logits: Floats, labels: Ints) -> Floats:
@@ -42,14 +42,9 @@ def modified_entropy(logits: Floats, labels: Ints) -> Floats:
 
 def class_outputs(logits: Floats, labels: Ints) -> Outputs:
     margin, predicted = margins(logits, labels), logits.argmax(axis=1)
-    return Outputs(
-        margin=margin,
-        loss=-special.log_expit(margin),
-        utility_stats=np.column_stack([labels, predicted]).astype(float),
-        correct=(predicted == labels).astype(float),
-        entropy=modified_entropy(logits, labels),
-        outputs=-np.sort(-special.log_softmax(logits, axis=1), axis=1)[:, :3],
-    )
+    stats, correct = np.column_stack([labels, predicted]).astype(float), (predicted == labels).astype(float)
+    top_three = -np.sort(-special.log_softmax(logits, axis=1), axis=1)[:, :3]
+    return Outputs(margin, -special.log_expit(margin), stats, correct, modified_entropy(logits, labels), top_three)
 
 
 def _single_labels(records: Sequence[Record]) -> list[Any]:
@@ -69,10 +64,8 @@ class Classification(Task):
         return classes_in(_single_labels(records))
 
     def with_targets(self, records: Sequence[Record]) -> list[Record]:
-        ids = self.classes.ids(_single_labels(records))
-        if unknown := [record.row for record in records if record.label not in ids]:
-            raise InputError(f"{rows_named(unknown)}: the label isn't a class of the model. {self.classes.remedy()}")
-        return [replace(record, label=ids[record.label]) for record in records]
+        ids = self.label_ids(records, [[label] for label in _single_labels(records)], "the label")
+        return [replace(record, label=label) for record, (label,) in zip(records, ids, strict=True)]
 
     def class_logits(self, head_output: torch.Tensor) -> torch.Tensor:
         return head_output
@@ -87,7 +80,7 @@ class Classification(Task):
     def read(self, network: Any, batch: Batch) -> Outputs:
         head_output, embedding = head_forward(network, batch)
         outputs = class_outputs(as_floats(self.class_logits(head_output)), self.class_ids(batch.examples))
-        return replace(outputs, embedding=embedding.float().cpu().numpy().copy())
+        return replace(outputs, embedding=as_vectors(embedding))
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         labels, predicted = utility_stats.astype(int).T

@@ -1,12 +1,10 @@
 """Telling which kind of model a folder holds. Where that is in doubt, the user is asked."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from transformers.models.auto import modeling_auto
 
 from ppaudit.records.reading import NamedId, as_text
-from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.answering import Answering
 from ppaudit.tasks.classification import Binary, Classification
@@ -14,14 +12,10 @@ from ppaudit.tasks.language import CausalLM, MaskedLM, SequenceToSequence
 from ppaudit.tasks.multi_label import MultiLabel
 from ppaudit.tasks.regression import Regression
 from ppaudit.tasks.tagging import Tagging
-from ppaudit.tasks.task import Task
+from ppaudit.tasks.task import Records, Task
 
-KINDS: dict[str, type[Task]] = {
-    kind.name: kind
-    for kind in (
-        Classification, Binary, MultiLabel, Regression, Tagging, MaskedLM, CausalLM, Answering, SequenceToSequence
-    )
-}  # fmt: skip
+_LABELLING: tuple[type[Task], ...] = (Classification, Binary, MultiLabel, Regression, Tagging)
+KINDS = {kind.name: kind for kind in (*_LABELLING, MaskedLM, CausalLM, Answering, SequenceToSequence)}
 # Each head, with its table of architectures in transformers and its task type in peft.
 HEADS: dict[type[Task], tuple[str, str | None]] = {
     Classification: ("SEQUENCE_CLASSIFICATION", "SEQ_CLS"),
@@ -50,7 +44,7 @@ def head_of(config: Any) -> type[Task] | None:
     return next((head for head in HEADS if architectures(head).get(config.model_type) in config.architectures), None)
 
 
-def classifier_kind(outputs: int | None, problem_type: str | None, records: Sequence[Record]) -> type[Task]:
+def classifier_kind(outputs: int | None, problem_type: str | None, records: Records) -> type[Task]:
     """Which of the kinds that share the sequence-classification head."""
     if outputs == 1:
         labels = {"0" if isinstance(r.label, NamedId) else as_text(r.label).strip().lower() for r in records}

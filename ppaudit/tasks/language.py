@@ -3,6 +3,7 @@
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -38,12 +39,8 @@ def token_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) 
     """The loss at each position with a target (0 elsewhere), where the top token was right, and the output."""
     wanted, head = targets != IGNORED, network.get_output_embeddings()
     # The head is most of a small model's work, so it gets only the positions that count.
-    shortcut = None if plain or head is None else head.register_forward_pre_hook(lambda _, given: given[0][wanted])
-    try:
+    with nullcontext() if plain or head is None else head.register_forward_pre_hook(lambda _, given: given[0][wanted]):
         output = network(**inputs, output_hidden_states=not torch.is_grad_enabled())
-    finally:
-        if shortcut:
-            shortcut.remove()
     logits = (output.logits if output.logits.dim() == 2 else output.logits[wanted]).float()
     each = torch.nn.functional.cross_entropy(logits, targets[wanted], reduction="none")
     right = torch.zeros_like(wanted)
@@ -56,6 +53,7 @@ class LanguageModel(Task):
     layout = Layout(pairs=(), labels=(), plain_text=read_lines)
     headline_metric = "perplexity"
     base_is_reference = True
+    sums_windows = True
     batch_tokens = 1024
 
     @abstractmethod
@@ -84,18 +82,10 @@ class LanguageModel(Task):
         # A text with no token to predict says nothing, and mustn't look perfectly fitted.
         unknown = np.where(counts > 0, 0, np.log(network.config.vocab_size))
         loss = losses.sum(axis=1) / np.maximum(counts, 1) + unknown
-        return Outputs(
-            margin=log_odds(np.maximum(loss, 1e-8)),
-            loss=loss,
-            utility_stats=np.column_stack([losses.sum(axis=1), counts]),
-            correct=hits.sum(axis=1) / np.maximum(counts, 1),
-            outputs=np.column_stack([losses.max(axis=1), counts]),
-            embedding=np.mean(vectors, axis=0),
-            least_likely=-worst_first[np.arange(len(few)), few - 1] / few - unknown,
-        )
-
-    def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
-        return np.add.reduceat(utility_stats, starts)
+        stats, correct = np.column_stack([losses.sum(axis=1), counts]), hits.sum(axis=1) / np.maximum(counts, 1)
+        margin, answer = log_odds(np.maximum(loss, 1e-8)), np.column_stack([losses.max(axis=1), counts])
+        unlikely, vector = -worst_first[np.arange(len(few)), few - 1] / few - unknown, np.mean(vectors, axis=0)
+        return Outputs(margin, loss, stats, correct, outputs=answer, embedding=vector, least_likely=unlikely)
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         loss = utility_stats[:, 0].sum() / max(utility_stats[:, 1].sum(), 1)
@@ -206,9 +196,8 @@ class SequenceToSequence(LanguageModel):
 
     def other_readings(self, records: Records, tokenizer: Any, max_length: int) -> dict[str, list[Example]]:
         lengths = {min(max_length, self.target_length // 2), 16, 64, min(3 * self.target_length, self.target_window)}
-        tasks = [replace(self, target_length=length) for length in sorted(lengths) if length <= self.target_window]
-        name = "with targets cut at {} tokens"
-        return {name.format(task.target_length): task.encode(records, tokenizer, max_length) for task in tasks}
+        tasks = [(n, replace(self, target_length=n)) for n in sorted(lengths) if n <= self.target_window]
+        return {f"with targets cut at {n} tokens": task.encode(records, tokenizer, max_length) for n, task in tasks}
 
     def texts(self, record: Record) -> Sequence[str]:
         return [record.text]

@@ -12,12 +12,11 @@ from scipy import special
 from ppaudit.models.batch import Batch
 from ppaudit.models.head import head_forward
 from ppaudit.records.labels import Classes, classes_in
-from ppaudit.records.reading import Layout, as_text, rows_named
+from ppaudit.records.reading import Layout, as_text
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Floats
-from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.task import Task, as_floats, log_odds
+from ppaudit.tasks.task import Task, as_floats, as_vectors, log_odds
 
 
 def listed(cell: Any, names: Sequence[str] = ()) -> list[Any]:
@@ -37,9 +36,8 @@ def listed(cell: Any, names: Sequence[str] = ()) -> list[Any]:
 def _indicator_rows(lists: Sequence[list[Any]]) -> Floats | None:
     """The labels as a table, if every record has one 0 or 1 for each class."""
     cells = [[as_text(item).lower().removesuffix(".0") for item in items] for items in lists]
-    if len({len(row) for row in cells}) != 1 or len(cells[0]) < 2:
-        return None
-    if not {cell for row in cells for cell in row} <= {"0", "1", "false", "true"}:
+    only_flags = {cell for row in cells for cell in row} <= {"0", "1", "false", "true"}
+    if len({len(row) for row in cells}) != 1 or len(cells[0]) < 2 or not only_flags:
         return None
     return np.isin(cells, ["1", "true"]).astype(np.float32)
 
@@ -62,13 +60,9 @@ class MultiLabel(Task):
         lists = [listed(record.label, self.classes.names) for record in records]
         table = _indicator_rows(lists)
         if table is None or table.shape[1] != len(self.classes.names):
-            ids = self.classes.ids(item for items in lists for item in items)
-            faulty = [r.row for r, items in zip(records, lists, strict=True) if any(item not in ids for item in items)]
-            if faulty:
-                raise InputError(f"{rows_named(faulty)}: a label isn't a class of the model. {self.classes.remedy()}")
             table = np.zeros((len(records), len(self.classes.names)), dtype=np.float32)
-            for row, items in zip(table, lists, strict=True):
-                row[[ids[item] for item in items]] = 1
+            for row, ids in zip(table, self.label_ids(records, lists, "a label"), strict=True):
+                row[ids] = 1
         return [replace(record, label=row) for record, row in zip(records, table, strict=True)]
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
@@ -80,14 +74,9 @@ class MultiLabel(Task):
         truth, predicted = as_floats(batch.targets()) > 0, as_floats(logits) > 0
         margins = np.where(truth, 1, -1) * as_floats(logits)
         loss = -special.log_expit(margins).sum(axis=1)
-        return Outputs(
-            margin=log_odds(loss),
-            loss=loss,
-            utility_stats=(2 * truth + predicted).astype(np.float16),  # 3 is a hit, 2 a miss and 1 a false alarm
-            correct=(truth == predicted).mean(axis=1),
-            outputs=np.column_stack([margins.min(axis=1), truth.sum(axis=1)]),
-            embedding=embedding.float().cpu().numpy().copy(),
-        )
+        stats = (2 * truth + predicted).astype(np.float16)  # 3 is a hit, 2 a miss and 1 a false alarm
+        correct, answer = (truth == predicted).mean(axis=1), np.column_stack([margins.min(axis=1), truth.sum(axis=1)])
+        return Outputs(log_odds(loss), loss, stats, correct, outputs=answer, embedding=as_vectors(embedding))
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         hits = (utility_stats == 3).sum(axis=0)

@@ -24,6 +24,10 @@ class Outputs:
 
     pooled = property(lambda self: self.embedding)  # its name in release 0.1
 
+    def __getitem__(self, name: str) -> Array:
+        """A field that the task is known to give."""
+        return self.arrays()[name]
+
     def arrays(self) -> dict[str, Array]:
         return {name: values for name, values in vars(self).items() if values is not None}
 

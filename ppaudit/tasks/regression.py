@@ -15,7 +15,7 @@ from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Floats
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.task import Task, as_floats
+from ppaudit.tasks.task import Task, as_floats, as_vectors
 
 
 def _numbers(cell: Any) -> Floats:
@@ -54,13 +54,9 @@ class Regression(Task):
         truth = as_floats(batch.targets())
         errors = as_floats(predicted) - truth
         squared = (errors**2).mean(axis=1)
-        return Outputs(
-            margin=-(squared**0.25),  # the square root of a normal error's size is itself nearly normal
-            loss=squared,
-            utility_stats=np.column_stack([squared, truth]),
-            outputs=np.column_stack([errors.mean(axis=1), truth.mean(axis=1)]),
-            embedding=embedding.float().cpu().numpy().copy(),
-        )
+        margin = -(squared**0.25)  # the square root of a normal error's size is itself nearly normal
+        stats, answer = np.column_stack([squared, truth]), np.column_stack([errors.mean(axis=1), truth.mean(axis=1)])
+        return Outputs(margin, squared, stats, outputs=answer, embedding=as_vectors(embedding))
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         return {"r2": float(1 - utility_stats[:, 0].mean() / max(utility_stats[:, 1:].var(axis=0).mean(), 1e-12))}

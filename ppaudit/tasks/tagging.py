@@ -48,6 +48,7 @@ class Tagging(Task):
     layout = Layout(texts=_WORD_COLUMNS, pairs=(), labels=_TAG_COLUMNS, plain_text=read_conll)
     headline_metric = "entity_f1"
     reads_words = True
+    sums_windows = True
 
     @classmethod
     def classes_for(cls, records: Sequence[Record]) -> Classes:
@@ -57,10 +58,8 @@ class Tagging(Task):
         lists = [(record, _tags(record.label)) for record in records]
         if uneven := [record.row for record, tags in lists if len(tags) != len(record.text.split(" "))]:
             raise InputError(f"{rows_named(uneven)}: the numbers of words and tags differ. Give each word one tag.")
-        ids = self.classes.ids(tag for _, tags in lists for tag in tags)
-        if unknown := [record.row for record, tags in lists if any(tag not in ids for tag in tags)]:
-            raise InputError(f"{rows_named(unknown)}: a tag isn't a class of the model. {self.classes.remedy()}")
-        return [replace(record, label=[ids[tag] for tag in tags]) for record, tags in lists]
+        ids = self.label_ids(records, [tags for _, tags in lists], "a tag")
+        return [replace(record, label=tags) for record, tags in zip(records, ids, strict=True)]
 
     def texts(self, record: Record) -> Sequence[Any]:
         return [record.text.split(" ")]
@@ -90,19 +89,13 @@ class Tagging(Task):
         if not len(tags):  # no word of this window became a token
             logits, tags = np.zeros((1, len(names))), np.zeros(1, dtype=int)
         margin, predicted = margins(logits, tags), logits.argmax(axis=1)
-        losses, entity = -special.log_expit(margin), names[tags] != "O"
+        loss, entity = -special.log_expit(margin).mean(keepdims=True), names[tags] != "O"
         found, true = entity_spans(names[predicted].tolist()), entity_spans(names[tags].tolist())
-        return Outputs(
-            margin=log_odds(losses.mean(keepdims=True)),
-            loss=losses.mean(keepdims=True),
-            utility_stats=np.array([[len(found & true), len(found), len(true)]], dtype=float),
-            correct=(predicted == tags).mean(keepdims=True),
-            outputs=np.array([[margin.min(), margin.mean(), entity.mean()]]),
-            entity_margin=(margin[entity] if entity.any() else margin).mean(keepdims=True),
-        )
-
-    def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
-        return np.add.reduceat(utility_stats, starts)
+        stats = np.array([[len(found & true), len(found), len(true)]], dtype=float)
+        correct = (predicted == tags).mean(keepdims=True)
+        answer = np.array([[margin.min(), margin.mean(), entity.mean()]])
+        on_entities = (margin[entity] if entity.any() else margin).mean(keepdims=True)
+        return Outputs(log_odds(loss), loss, stats, correct, outputs=answer, entity_margin=on_entities)
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         hits, found, true = utility_stats.sum(axis=0)

@@ -10,7 +10,7 @@ import torch
 
 from ppaudit.models.batch import IGNORED, Batch, Example
 from ppaudit.records.labels import Classes
-from ppaudit.records.reading import Layout
+from ppaudit.records.reading import Layout, rows_named
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
@@ -31,6 +31,7 @@ class Task(ABC):
     batch_tokens: ClassVar[int] = 2048
     predicts_next: ClassVar[bool] = False  # so an input's last token gets no gradient
     reads_words: ClassVar[bool] = False  # so `texts` gives lists of words
+    sums_windows: ClassVar[bool] = False  # its utility_stats are counts, which add up over a record's windows
     problem_type: ClassVar[str] = ""  # in the config, where the number of outputs doesn't tell it
 
     classes: Classes
@@ -62,6 +63,13 @@ class Task(ABC):
     def with_targets(self, records: Records) -> list[Record]:
         """The records with labels in the task's own form, or an error that names the rows at fault."""
         return list(records)
+
+    def label_ids(self, records: Records, lists: Sequence[Sequence[Any]], noun: str) -> list[list[int]]:
+        """Each record's list of labels as the ids of their classes."""
+        ids = self.classes.ids(label for labels in lists for label in labels)
+        if unknown := [record.row for record, labels in zip(records, lists, strict=True) if set(labels) - ids.keys()]:
+            raise InputError(f"{rows_named(unknown)}: {noun} isn't a class of the model. {self.classes.remedy()}")
+        return [[ids[label] for label in labels] for labels in lists]
 
     def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
         if stride is not None and stride > max_length // 2:
@@ -102,7 +110,7 @@ class Task(ABC):
 
     def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
         """Each record's utility_stats from those of its windows, which begin at `starts`."""
-        return utility_stats[starts]
+        return np.add.reduceat(utility_stats, starts) if self.sums_windows else utility_stats[starts]
 
     @abstractmethod
     def utility(self, utility_stats: Floats) -> dict[str, float]: ...
@@ -136,6 +144,11 @@ def as_floats(tensor: torch.Tensor) -> Floats:
     return tensor.detach().cpu().double().numpy()
 
 
+def as_vectors(states: torch.Tensor) -> Floats:
+    """A copy, since a view would keep every token's states in memory."""
+    return states.float().cpu().numpy().copy()
+
+
 def log_odds(loss: Floats) -> Floats:
     """log p/(1-p) for p = exp(-loss)."""
     loss = np.maximum(loss, 1e-300)
@@ -145,4 +158,4 @@ def log_odds(loss: Floats) -> Floats:
 def mean_vector(states: torch.Tensor, attention_mask: torch.Tensor) -> Floats:
     """A vector for the whole record, where the head reads no single token."""
     real = attention_mask[..., None].to(states.dtype)
-    return ((states * real).sum(dim=1) / real.sum(dim=1)).float().cpu().numpy()
+    return as_vectors((states * real).sum(dim=1) / real.sum(dim=1))

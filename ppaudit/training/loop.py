@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,8 +16,6 @@ from ppaudit.models.weights import embedding_block
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.task import Task
 from ppaudit.training.recipe import Recipe
-
-AfterStep = Callable[[int, int], None]  # steps done, steps in all
 
 
 @dataclass
@@ -35,16 +33,19 @@ class TrainingLoop:
     mixed: bool = True  # bfloat16 products, where the hardware has them
     tokens_at_once: int = 0  # a larger batch is split; 0 chooses by the device
 
-    def run(self, after_step: AfterStep | None = None) -> float:
-        """Returns the mean loss over the steps."""
+    def run(self, after_step: Callable[[int, int], None] | None = None) -> float:
+        """Returns the mean loss over the steps. `after_step` is told the steps done, and the steps in all."""
         self.network.to(self.device)
         self.tokens_at_once = self.tokens_at_once or self.task.batch_tokens * (2 if self.device == "cpu" else 16)
         steps = self.steps()
         last = max(1, round(steps * self.recipe.stop_at))
         rates = [self.recipe.learning_rate * self.recipe.rate_factor(step, steps) for step in range(last)]
+        decay = math.prod(1 - rate * self.recipe.weight_decay for rate in rates)
+        sparse = self.shortcuts and not self.all_rows
+        shortcut = only_rows_in_use(self.network, self.examples, self.task.pad_id, decay) if sparse else nullcontext()
         torch.manual_seed(self.seed)
         total = 0.0
-        with frozen(self.network, self.recipe), self._rows(rates), self.optimizing() as optimizer:
+        with frozen(self.network, self.recipe), shortcut, self.optimizing() as optimizer:
             for step, (rate, rows) in enumerate(zip(rates, self.batches(), strict=False), 1):
                 if self.network.training != self.recipe.dropout or step == 1:
                     self.set_mode()
@@ -63,12 +64,6 @@ class TrainingLoop:
 
     def set_mode(self) -> None:
         self.network.train(self.recipe.dropout)
-
-    def _rows(self, rates: Sequence[float]) -> AbstractContextManager[None]:
-        if not self.shortcuts or self.all_rows:
-            return nullcontext()
-        decay = math.prod(1 - rate * self.recipe.weight_decay for rate in rates)
-        return only_rows_in_use(self.network, self.examples, self.task.pad_id, decay)
 
     @contextmanager
     def optimizing(self) -> Iterator[Any]:
@@ -108,11 +103,9 @@ class TrainingLoop:
 @contextmanager
 def frozen(network: Any, recipe: Recipe) -> Iterator[None]:
     names = set(recipe.frozen) | (embedding_block(network) if recipe.freeze_embeddings else set())
-    held = [parameter for name, parameter in network.named_parameters() if name in names and parameter.requires_grad]
-    for parameter in held:
-        parameter.requires_grad_(False)
-    try:
+    with ExitStack() as thawing:
+        for name, parameter in network.named_parameters():
+            if name in names and parameter.requires_grad:
+                thawing.callback(parameter.requires_grad_, True)
+                parameter.requires_grad_(False)
         yield
-    finally:
-        for parameter in held:
-            parameter.requires_grad_(True)

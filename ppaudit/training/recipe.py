@@ -8,7 +8,6 @@ from pydantic import Field
 from ppaudit.formats.settings import Settings
 
 Epochs = Annotated[float, Field(gt=0, le=10_000, description="Passes over the training records.")]
-LearningRate = Annotated[float, Field(gt=0, le=10, description="AdamW's peak learning rate.")]
 BatchSize = Annotated[int, Field(ge=1, description="Records a step.")]
 FreezeEmbeddings = Annotated[bool, Field(description="Leave the embedding block as the base has it.")]
 Schedule = Annotated[Literal["linear", "constant"], Field(description="How the rate falls after any warm-up.")]
@@ -19,7 +18,7 @@ class Recipe(Settings):
     """Fields with a description are also flags of `ppaudit train`."""
 
     epochs: Epochs = 3
-    learning_rate: LearningRate = 5e-5
+    learning_rate: float = Field(5e-5, gt=0, le=10, description="AdamW's peak learning rate.")
     batch_size: BatchSize = 32
     weight_decay: float = Field(0.0, ge=0, description="AdamW's weight decay.")
     warmup: float = Field(0.0, ge=0, lt=1, description="Share of the steps over which the rate rises.")

@@ -4,11 +4,12 @@ Tokens are packed end to end, so padding costs nothing outside attention, and th
 first token only, which is all that the head reads.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,62 +20,54 @@ from ppaudit.models.fast.kernels import dropout, linear, linear_gelu
 from ppaudit.runtime.arrays import Ints
 
 _ROUND_TO = 32  # oneDNN compiles a kernel for each shape, so keep the shapes few
-
-
-class _Layer(NamedTuple):
-    query: Any
-    key: Any
-    value: Any
-    attention_dropout: Any
-    mix: Any
-    mix_norm: Any
-    widen: Any
-    narrow: Any
-    narrow_dropout: Any
-    narrow_norm: Any
-    mix_dropout: Any = None
+_Layer = SimpleNamespace  # of modules, by the keys of _PARTS
+# Each part of a layer, as BERT and as DistilBERT call it.
+_PARTS = {
+    "query": ("attention.self.query", "attention.q_lin"),
+    "key": ("attention.self.key", "attention.k_lin"),
+    "value": ("attention.self.value", "attention.v_lin"),
+    "attention_dropout": ("attention.self.dropout", "attention.dropout"),
+    "mix": ("attention.output.dense", "attention.out_lin"),
+    "mix_dropout": ("attention.output.dropout", None),
+    "mix_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
+    "widen": ("intermediate.dense", "ffn.lin1"),
+    "narrow": ("output.dense", "ffn.lin2"),
+    "narrow_dropout": ("output.dropout", "ffn.dropout"),
+    "narrow_norm": ("output.LayerNorm", "output_layer_norm"),
+}
 
 
 @dataclass(frozen=True)
 class _Family:
-    layers: str
-    parts: tuple[str, ...]  # of a layer, in the order of _Layer
     head: Callable[[Any, Tensor], Tensor]  # from the network and the first token's vectors to the logits
+    distilled: bool = False
     counts_from_pad: bool = False
 
+    def layers(self, body: Any) -> Iterator[_Layer]:
+        paths = {part: names[self.distilled] for part, names in _PARTS.items()}
+        for layer in (body.transformer if self.distilled else body.encoder).layer:
+            yield _Layer(**{part: path and attrgetter(path)(layer) for part, path in paths.items()})
 
-_BERT_PARTS = (
-    "attention.self.query", "attention.self.key", "attention.self.value", "attention.self.dropout",
-    "attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.dropout",
-    "output.LayerNorm", "attention.output.dropout",
-)  # fmt: skip
-_DISTILBERT_PARTS = (
-    "attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.dropout", "attention.out_lin",
-    "sa_layer_norm", "ffn.lin1", "ffn.lin2", "ffn.dropout", "output_layer_norm",
-)  # fmt: skip
-_BERT = _Family("encoder.layer", _BERT_PARTS, lambda net, x: net.classifier(net.dropout(net.bert.pooler(x[:, None]))))
-_ROBERTA = _Family("encoder.layer", _BERT_PARTS, lambda net, x: net.classifier(x[:, None]), counts_from_pad=True)
-_DISTILBERT = _Family(
-    "transformer.layer", _DISTILBERT_PARTS, lambda net, x: net.classifier(net.dropout(net.pre_classifier(x).relu()))
-)
+
+_BERT = _Family(lambda net, first: net.classifier(net.dropout(net.bert.pooler(first[:, None]))))
+_ROBERTA = _Family(lambda net, first: net.classifier(first[:, None]), counts_from_pad=True)
+_DISTILBERT = _Family(lambda net, first: net.classifier(net.dropout(net.pre_classifier(first).relu())), distilled=True)
 _BY_MODEL = {"Bert": _BERT, "DistilBert": _DISTILBERT, "Roberta": _ROBERTA, "XLMRoberta": _ROBERTA}
 _FAMILIES = {f"{model}ForSequenceClassification": family for model, family in _BY_MODEL.items()}
 
 
 def packable(network: Any) -> bool:
-    if type(network).__name__ not in _FAMILIES:
+    if type(network).__name__ not in _FAMILIES or getattr(network.config, "is_decoder", False):
         return False
-    config = network.config
-    activation = getattr(config, "hidden_act", None) or config.activation
-    return activation == "gelu" and not getattr(config, "is_decoder", False)
+    return (getattr(network.config, "hidden_act", None) or network.config.activation) == "gelu"
 
 
 def first_token_only(network: Any) -> AbstractContextManager[object]:
     """The last layer's saving alone, for code such as Opacus that needs every module to be called as usual."""
     family = _FAMILIES.get(type(network).__name__)
-    if family is None or family.parts is not _BERT_PARTS:
+    if family is None or family.distilled:
         return nullcontext()
-    after_attention: torch.nn.Module = attrgetter(family.layers)(network.base_model)[-1].attention.output
+    after_attention: torch.nn.Module = network.base_model.encoder.layer[-1].attention.output
     return after_attention.register_forward_pre_hook(lambda _, given: tuple(part[:, :1].contiguous() for part in given))
 
 
@@ -116,12 +109,9 @@ def _bias(visible: Any) -> Tensor:
 
 def _first_fit(lengths: Sequence[int], width: int) -> Ints:
     """Where each record starts in a flattened table of rows of this width."""
-    used: list[int] = []
-    starts = []
+    used, starts = [0] * len(lengths), []
     for length in lengths:
-        row = next((row for row, taken in enumerate(used) if taken + length <= width), len(used))
-        if row == len(used):
-            used.append(0)
+        row = next(row for row, taken in enumerate(used) if taken + length <= width)
         starts.append(row * width + used[row])
         used[row] += length
     return np.array(starts)
@@ -130,7 +120,7 @@ def _first_fit(lengths: Sequence[int], width: int) -> Ints:
 def packed_forward(network: Any, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
     family, heads = _FAMILIES[type(network).__name__], network.config.num_attention_heads
     packing = _Packing([len(example.ids) for example in examples])
-    *inner, last = (_Layer(*attrgetter(*family.parts)(part)) for part in attrgetter(family.layers)(network.base_model))
+    *inner, last = family.layers(network.base_model)
     tokens = _embed(network.base_model.embeddings, examples, packing, family)
     for layer in inner:
         tokens = _finish(layer, tokens, _attend(layer, tokens, packing, heads))
