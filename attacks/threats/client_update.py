@@ -18,6 +18,7 @@ from ppaudit.models.batch import token_occurrences
 from ppaudit.models.ensemble import Ensemble
 from ppaudit.models.lineage import touched_rows
 from ppaudit.models.weights import token_table
+from ppaudit.runtime.arrays import Floats
 from ppaudit.stats.roc import Roc
 
 _MOST_RECORDS = 2000  # a side
@@ -38,7 +39,7 @@ def run(subject: Subject) -> list[Threat]:
         rise -= (np.bincount(classes, rise) / np.bincount(classes).clip(min=1))[classes]
     moved = touched_rows(token_table(local), token_table(start))
     occurs = token_occurrences(asked, len(moved))
-    scores = {"rise in margin": rise}
+    scores: dict[str, Floats] = {"rise in margin": rise}
     if 0 < moved.mean() < 0.98:
         scores["rows that moved"] = token_scores(Tokens(occurs, np.zeros(len(moved))), moved)
     aucs = {name: Roc(values, is_member, np.arange(len(asked))).auc() for name, values in scores.items()}

@@ -42,7 +42,9 @@ class RoundBased(Federation):
     def needs_public(self) -> bool:
         return self.warm_up_epochs > 0
 
-    labels_public = needs_public
+    @property
+    def labels_public(self) -> bool:
+        return self.needs_public
 
     @property
     def embeds_every_record(self) -> bool:

@@ -5,18 +5,17 @@ from typing import Any
 
 from pydantic import Field
 
-from ppaudit.api.federation import Federation, Rounds
 from ppaudit.api.provider import CLASSIFIERS, Examples, Training
+from ppaudit.defenses.federated.fedavg import RoundBased
 from ppaudit.formats.report import Interval
 
 _ADAPTING_EPOCHS = 5
 
 
-class FewShot(Federation):
+class FewShot(RoundBased):
     tasks = CLASSIFIERS
     has_own_utility = True
 
-    rounds: Rounds = 10
     shots: int = Field(5, ge=1, description="Records of each class that a new client adapts with.")
 
     def adapt(self, training: Training, network: Any, support: Examples) -> None:

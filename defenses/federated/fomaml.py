@@ -11,12 +11,12 @@ from pydantic import Field
 
 from ppaudit.api.federation import Change, Rounds
 from ppaudit.api.provider import Examples, Training
-from ppaudit.defenses.federated.fedavg import RoundBased, Server, Update, combined
+from ppaudit.defenses.federated.fedavg import Server, Update, combined
 from ppaudit.defenses.federated.few_shot import FewShot
 from ppaudit.training.recipe import Recipe
 
 
-class FirstOrderMaml(RoundBased, FewShot):
+class FirstOrderMaml(FewShot):
     """Learn a starting point from the gradients that clients have after adapting."""
 
     name = "fomaml"

@@ -3,12 +3,11 @@
 from typing import Any, ClassVar
 
 from ppaudit.api.provider import Examples, Release, Training
-from ppaudit.defenses.federated.fedavg import RoundBased
 from ppaudit.defenses.federated.few_shot import FewShot
 from ppaudit.training.recipe import Recipe
 
 
-class Prototypical(RoundBased, FewShot):
+class Prototypical(FewShot):
     """Learn an encoder across clients, and classify by the nearest class mean."""
 
     name = "prototypical"

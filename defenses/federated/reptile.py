@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from ppaudit.defenses.federated.fedavg import RoundBased, Server, combined
+from ppaudit.defenses.federated.fedavg import Server, combined
 from ppaudit.defenses.federated.few_shot import FewShot
 
 
-class Reptile(RoundBased, FewShot):
+class Reptile(FewShot):
     """Learn a starting point that a new client can adapt with a few records."""
 
     name = "reptile"

@@ -15,7 +15,8 @@ from ppaudit.tasks.tagging import Tagging
 from ppaudit.tasks.task import Records, Task
 
 _LABELLING: tuple[type[Task], ...] = (Classification, Binary, MultiLabel, Regression, Tagging)
-KINDS = {kind.name: kind for kind in (*_LABELLING, MaskedLM, CausalLM, Answering, SequenceToSequence)}
+_OTHERS: tuple[type[Task], ...] = (MaskedLM, CausalLM, Answering, SequenceToSequence)
+KINDS = {kind.name: kind for kind in _LABELLING + _OTHERS}
 # Each head, with its table of architectures in transformers and its task type in peft.
 HEADS: dict[type[Task], tuple[str, str | None]] = {
     Classification: ("SEQUENCE_CLASSIFICATION", "SEQ_CLS"),

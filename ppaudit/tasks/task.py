@@ -109,7 +109,7 @@ class Task(ABC):
     def read(self, network: Any, batch: Batch) -> Outputs: ...
 
     def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
-        """Each record's utility_stats from those of its windows, which begin at `starts`."""
+        """Each record's statistics from those of its windows, which begin at `starts`."""
         return np.add.reduceat(utility_stats, starts) if self.sums_windows else utility_stats[starts]
 
     @abstractmethod

@@ -59,7 +59,7 @@ _FAMILIES = {f"{model}ForSequenceClassification": family for model, family in _B
 def packable(network: Any) -> bool:
     if type(network).__name__ not in _FAMILIES or getattr(network.config, "is_decoder", False):
         return False
-    return (getattr(network.config, "hidden_act", None) or network.config.activation) == "gelu"
+    return str(getattr(network.config, "hidden_act", None) or network.config.activation) == "gelu"
 
 
 def first_token_only(network: Any) -> AbstractContextManager[object]:
