@@ -14,9 +14,9 @@ from ppaudit.api.attack import Attack, Evidence
 from ppaudit.api.signal import Signal
 from ppaudit.runtime.arrays import Floats
 
-POPULATION_LOSS = Signal(
+POPULATION = Signal(
     "population",
-    lambda specimen: specimen.read(specimen.queries.population).loss,
+    lambda specimen: specimen.read(specimen.queries.population).arrays(),
     lambda subject: None if subject.queries.population else "Pass --population.",
 )
 
@@ -39,16 +39,16 @@ def _score(evidence: Evidence, *, online: bool) -> Floats:
 
     ratio = _probability(evidence.target.outputs.loss) / ((inside + outside) / 2 if online else from_outside(outside))
     own_rank = rankdata(ratio) / len(ratio)
-    if POPULATION_LOSS in evidence.missing:
+    if POPULATION in evidence.missing:
         return np.asarray(own_rank)
-    unseen = np.mean([_probability(other[POPULATION_LOSS]) for other in evidence.references], axis=0)
-    population = np.sort(_probability(evidence.target[POPULATION_LOSS]) / from_outside(unseen))
+    unseen = np.mean([_probability(other[POPULATION]["loss"]) for other in evidence.references], axis=0)
+    population = np.sort(_probability(evidence.target[POPULATION]["loss"]) / from_outside(unseen))
     # The fraction orders the records between two of the population, above all those past its top.
     return np.asarray((np.searchsorted(population, ratio) + own_rank) / (len(population) + 1))
 
 
 _SUMMARY = "Ranks each record's gain in likelihood over the references against other records'."
-ONLINE = Attack("rmia", _SUMMARY, partial(_score, online=True), ("references",), uses=(POPULATION_LOSS,))
+ONLINE = Attack("rmia", _SUMMARY, partial(_score, online=True), ("references",), uses=(POPULATION,))
 OFFLINE = Attack(
     "rmia-offline",
     "As rmia, against references that never saw the record.",

@@ -1,7 +1,7 @@
 """A signal is a measurement that is taken alike from the model and, inside the worker, from each reference."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -108,4 +108,8 @@ class Observation:
     def outputs(self) -> Outputs:
         return Outputs(**self[OUTPUTS])
 
-    signals = property(lambda self: self.outputs)  # its name in release 0.1
+    # The fields of release 0.1.
+    signals = property(lambda self: self.outputs)
+    touched_tokens = property(lambda self: self.arrays.get("moved-rows"))
+    variant_margin = property(lambda self: self.arrays.get("variants"))
+    population = property(lambda self: (taken := self.get(replace(OUTPUTS, name="population"))) and Outputs(**taken))

@@ -37,7 +37,7 @@ def simulated(trained_on, references=4):
         )
         others = {
             vocabulary.MOVED_ROWS.name: occurs[inside].sum(axis=0) > 0,
-            rmia.POPULATION_LOSS.name: outputs(generator.normal(size=300)).loss,
+            "population/loss": outputs(generator.normal(size=300)).loss,
             neighbourhood.VARIANTS.name: ease,
         }
         return Observation({f"{OUTPUTS.name}/{name}": values for name, values in own.arrays().items()} | others)
@@ -83,9 +83,9 @@ def test_rmia_equals_the_table_of_ratios():
     evidence = simulated(IS_MEMBER)
     probabilities = np.exp([-reference.outputs.loss for reference in evidence.references])
     a = rmia._slope(*evidence.means(probabilities))
-    outside = np.exp([-reference[rmia.POPULATION_LOSS] for reference in evidence.references]).mean(axis=0)
+    outside = np.exp([-reference[rmia.POPULATION]["loss"] for reference in evidence.references]).mean(axis=0)
     ratio_x = np.exp(-evidence.target.outputs.loss) / probabilities.mean(axis=0)
-    ratio_z = np.exp(-evidence.target[rmia.POPULATION_LOSS]) / (((1 + a) * outside + 1 - a) / 2)
+    ratio_z = np.exp(-evidence.target[rmia.POPULATION]["loss"]) / (((1 + a) * outside + 1 - a) / 2)
     assert rmia.ONLINE.score(evidence) == pytest.approx((ratio_x[:, None] > ratio_z).mean(axis=1), abs=2 / 300)
 
 
