@@ -1,7 +1,7 @@
-"""Only files that are understood pass. Any other blocks, and a file fails the model only if it is shown to hold records."""
+"""Only files that are understood pass. Any other blocks, and fails the model only if it is shown to hold records."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _MOST_NAMED = 12  # files of a sub-folder; more may be one a patient, so only th
 _KINDS = {
     "training-data": (failure, "Private records, as text or token ids, are in"),
     "data-files": (failure, "A value for each record, or people's ids, are in"),
-    "possible-records": (blocker, "Phrases that may be from private records are in"),
+    "possible-records": (blocker, "Phrases or figures that may be of private records are in"),
     "optimizer-state": (blocker, "Optimizer state, which holds recent gradients and wasn't audited, is in"),
     "other-weights": (blocker, "Further weights or checkpoints, which weren't audited, are in"),
     "version-history": (blocker, "Version history, which may hold earlier files, is in"),
@@ -37,6 +37,7 @@ def _kinds_of(subject: Subject, path: Path, traces: Traces) -> Iterator[str]:
     model, name = subject.model, path.name.lower()
     content = Content.of(path, is_weights=path in model.folder.weight_files())
     understood, quoted = is_understood(path, model.folder, model.base, model.tokenizer), traces.quoted_in(content)
+    is_legal = name.startswith(("licen", "notice"))  # such prose shares phrases with any text
     if quoted == "surely" or traces.token_ids_in(content):
         yield "training-data"
     elif traces.people_in(content) or (not understood and traces.value_for_each_in(content)):
@@ -45,7 +46,7 @@ def _kinds_of(subject: Subject, path: Path, traces: Traces) -> Iterator[str]:
         yield "optimizer-state" if "optim" in name else "other-weights"
     elif not understood:
         yield "unknown-files"
-    elif quoted == "maybe" and not name.startswith(("licen", "notice")):  # legal prose shares phrases with any text
+    elif (quoted == "maybe" and not is_legal) or traces.value_for_each_in(content):
         yield "possible-records"
     yield from ["pickles"] if name.endswith(PICKLES) else []
     yield from ["user-paths"] if _USER_PATH.search(content.text) else []
@@ -62,17 +63,14 @@ def run(subject: Subject, results: object) -> Answer:
         name: ["version-history"] if name.startswith(".git/") else list(_kinds_of(subject, path, traces))
         for name, path in files.items()
     }
-    by_name |= {
-        name: [*by_name.get(name, ()), "outside-links"] for name in links_out_of(folder.root) if not folder.from_hub
-    }
-    tops = [name.partition("/")[0] + "/" for name in by_name if "/" in name]
-    unnamed = {top for top in set(tops) if tops.count(top) > _MOST_NAMED} | {".git/"}
-    unnamed |= {
-        name.partition("/")[0] + "/" for name, kinds in by_name.items() if "/" in name and "training-data" in kinds
-    }
+    for name in () if folder.from_hub else links_out_of(folder.root):
+        by_name.setdefault(name, []).append("outside-links")
+    tops = {name: name.partition("/")[0] + "/" for name in by_name if "/" in name}
+    unnamed = {top for top, count in Counter(tops.values()).items() if count > _MOST_NAMED or top == ".git/"}
+    unnamed |= {top for name, top in tops.items() if {"training-data", "data-files"} & {*by_name[name]}}
     groups = defaultdict[tuple[str, object], dict[str, None]](dict)
     for name, kinds in by_name.items():
-        name = next((top for top in unnamed if name.startswith(top)), name)
+        name = tops[name] if tops.get(name) in unnamed else name
         for kind in kinds:  # apart by waiver, so that each finding is waived whole or not at all
             groups[kind, next((w for w in waivers if w.covers(kind, [name])), None)][name] = None
     findings, remedy = [], "Remove them, ship the copy that `ppaudit harden` writes, or read them and add a waiver."
@@ -85,6 +83,4 @@ def run(subject: Subject, results: object) -> Answer:
     return ok_unless(findings, f"All {len(files):,} files are understood, and none holds a record.")
 
 
-CHECK = Check(
-    "folder", "Every file is weights, a config, the tokenizer, a licence or a card, and holds no record.", run, False
-)
+CHECK = Check("folder", "Every file is of a kind that is understood, and holds no record.", run, False)

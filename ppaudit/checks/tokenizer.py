@@ -19,10 +19,8 @@ _COMMON = 5  # people, or else distinct records
 
 def token_findings(new: Collection[str], members: Sequence[Record], *, show_text: bool) -> list[Finding]:
     def told(tokens: list[str], what: str) -> str:
-        return f"{len(tokens):,} tokens added to the tokenizer {what}{f': {among(tokens)}' if show_text else ''}."
-
-    def among(tokens: list[str]) -> str:
-        return ", ".join(tokens[:20])
+        quoted = f": {', '.join(tokens[:20])}" if show_text else ""
+        return f"{len(tokens):,} tokens added to the tokenizer {what}{quoted}."
 
     people: dict[str, str] = {}
     for record in members if new else ():

@@ -67,7 +67,7 @@ def adapter_state(folder: ModelFolder) -> State:
 
 
 def fill_adapter(network: Any, state: State, name: str, random_in_base: list[str]) -> tuple[Any, list[str]]:
-    """The merged network, and the stored tensors that it has no place for. What the base lacks, the adapter must hold."""
+    """The merged network, and the tensors that it has no place for. What the base lacks, the adapter must hold."""
     import peft
 
     expected = peft.get_peft_model_state_dict(network, save_embedding_layers=False)
@@ -77,9 +77,8 @@ def fill_adapter(network: Any, state: State, name: str, random_in_base: list[str
     stray = list(peft.set_peft_model_state_dict(network, dict(state)).unexpected_keys)
     unmerged = _answers(network)
     with suppress(NotImplementedError, ValueError):
-        if torch.allclose(
-            unmerged, _answers(network := merged(network)), atol=2e-3 * float(unmerged.std()) + 1e-5, rtol=1e-3
-        ):
+        network = merged(network)
+        if torch.allclose(unmerged, _answers(network), atol=2e-3 * float(unmerged.std()) + 1e-5, rtol=1e-3):
             return network, stray
     raise InputError(f"{name}: merged into its base, the adapter answers otherwise. Merge it yourself, and ship that.")
 

@@ -80,9 +80,8 @@ def head_size(state: State) -> int | None:
 def table_size(state: State, network: Any) -> int:
     """The rows of the token table, where it is stored."""
     name = next(name for name, module in network.named_modules() if module is network.get_input_embeddings())
-    return max(
-        (len(weight) for key, weight in state.items() if re.search(rf"{name}(.base_layer)?.weight$", key)), default=0
-    )
+    tables = (weight for key, weight in state.items() if re.search(rf"{name}(.base_layer)?.weight$", key))
+    return max(map(len, tables), default=0)
 
 
 def fill(network: Any, state: State, name: str) -> list[str]:

@@ -21,10 +21,10 @@ _VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "added_tokens.json", "
 # Long by nature, with one entry for each class, token, weight or client. Their text is searched like any other.
 _LONG = re.compile(
     r"id2label|label2id|weight_map|target_modules|frozen|accounts|added_tokens(_decoder)?|\w+_special_tokens|vocab"
-    r"|merges|precompiled_charsmap|layer_types"
+    r"|merges|precompiled_charsmap|layer_types|chat_template"
 )
-_MOST_VALUES, _MOST_CHARACTERS, _MOST_PROSE_BYTES = 400, 300, 100_000
-_NOT_PROSE = re.compile(r"[A-Za-z0-9+/=]{200}|\0|(?:\d+[\s,;]+){100}")  # encoded data, or a run of numbers
+_MOST_VALUES, _MOST_CHARACTERS, _MOST_PROSE_BYTES, _MOST_SETTINGS_BYTES = 400, 300, 100_000, 8 * 1024**2
+_NOT_PROSE = re.compile(r"[A-Za-z0-9+/=]{200}|\0|(?:\d[\d.e-]*+[\s,;\[\]-]++){100}")  # encoded data, or many numbers
 
 
 def is_understood(path: Path, folder: ModelFolder, base: ModelFolder | None, tokenizer: Any) -> bool:
@@ -32,22 +32,17 @@ def is_understood(path: Path, folder: ModelFolder, base: ModelFolder | None, tok
         return _is_brief(safetensors_metadata(path))
     if path.parent not in (folder.root, folder.loaded):
         return False
+    size, of_base = path.stat().st_size, base and base.loaded / path.name
     try:
         if _PROSE.fullmatch(path.name):
-            return path.stat().st_size < _MOST_PROSE_BYTES and not _NOT_PROSE.search(path.read_text("latin-1"))
+            return size < _MOST_PROSE_BYTES and not _NOT_PROSE.search(path.read_text("latin-1"))
         if path.name in _VOCABULARIES or path.suffix == ".model":
-            if (
-                base
-                and (base.loaded / path.name).is_file()
-                and file_digest(base.loaded / path.name) == file_digest(path)
-            ):
-                return True
-            if path.suffix == ".model" or not set(_tokens_in(path)) <= tokenizer.get_vocab().keys():
-                return False
-            return path.name != "tokenizer.json" or _is_brief(json.loads(path.read_bytes()))
+            is_public = of_base and of_base.is_file() and file_digest(of_base) == file_digest(path)
+            return bool(is_public or (path.suffix != ".model" and _restates(path, tokenizer.get_vocab())))
         if path.name == "training_args.bin":
             return _holds_only_arguments(path)
-        return bool(_SETTINGS.fullmatch(path.name)) and _is_brief(json.loads(path.read_bytes()))
+        is_settings = _SETTINGS.fullmatch(path.name) and size < _MOST_SETTINGS_BYTES
+        return bool(is_settings and _is_brief(json.loads(path.read_bytes())))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile):
         return False
 
@@ -58,10 +53,9 @@ def _is_brief(settings: Any) -> bool:
 
 
 def _values(item: Any, key: str = "") -> Iterator[Any]:
-    if key == "log_history":  # a Trainer's metrics, any number of them
-        yield from (value for entry in item for value in _values(entry) if not isinstance(value, int | float))
-    elif key == "chat_template" and isinstance(item, str):
-        yield from item.splitlines()
+    if key == "log_history":  # a Trainer's metrics: single numbers, at any number of steps
+        for entry in item:
+            yield from _values([v for v in entry.values() if "step" not in entry or not isinstance(v, int | float)])
     elif isinstance(item, dict | list) and not _LONG.fullmatch(key):
         for name, value in item.items() if isinstance(item, dict) else enumerate(item):
             yield from _values(value, str(name))
@@ -69,25 +63,27 @@ def _values(item: Any, key: str = "") -> Iterator[Any]:
         yield item
 
 
-def _tokens_in(path: Path) -> list[str]:
+def _restates(path: Path, vocabulary: dict[str, int]) -> bool:
+    """Known tokens in another order could spell out records, so their ids count too."""
     text = path.read_text("utf-8")
-    if path.suffix == ".txt":
-        lines = [line for line in text.split("\n") if line and not line.startswith("#version")]
-        return [line.replace(" ", "") for line in lines] if path.name == "merges.txt" else lines
-    stored = json.loads(text)
+    lines = text.removesuffix("\n").split("\n")
+    if path.name == "merges.txt":
+        merges = lines[text.startswith("#version") :]
+        return len(set(merges)) == len(merges) and all(line.replace(" ", "") in vocabulary for line in merges)
+    stored = {token: at for at, token in enumerate(lines)} if path.name == "vocab.txt" else json.loads(text)
     if path.name != "tokenizer.json":
-        return list(stored)
-    pieces = [piece if isinstance(piece, str) else piece[0] for piece in stored["model"]["vocab"]]
-    return pieces + [token["content"] for token in stored.get("added_tokens", ())]
+        return bool(stored.items() <= vocabulary.items())
+    tokens = [piece if isinstance(piece, str) else piece[0] for piece in stored["model"]["vocab"]]
+    tokens += [token["content"] for token in stored.get("added_tokens", ())]
+    return set(tokens) <= vocabulary.keys() and _is_brief(stored)
 
 
 def _holds_only_arguments(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > 20_000 or "/data/" in " ".join(archive.namelist()):
             return False
-        steps = list(
-            pickletools.genops(b"".join(archive.read(n) for n in archive.namelist() if n.endswith("data.pkl")))
-        )
+        pickled = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("data.pkl"))
+    steps = list(pickletools.genops(pickled))
     classes = [str(argument) for code, argument, _ in steps if code.name == "GLOBAL"]
     numbers = [argument for code, argument, _ in steps if code.name.startswith(("BININT", "BINFLOAT"))]
     return bool(classes) and classes[0].endswith(("Arguments", "Config")) and _is_brief(numbers)

@@ -7,7 +7,7 @@ import json
 import pickletools
 import re
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,11 +38,11 @@ class Content:
     @staticmethod
     def of(path: Path, *, is_weights: bool = False) -> "Content":
         if is_weights:
-            return Content(json.dumps(safetensors_metadata(path), ensure_ascii=False))
+            return Content.of_bytes([json.dumps(safetensors_metadata(path)).encode()], [])
         if path.name in ("vocab.txt", "vocab.json", "merges.txt") or path.suffix == ".model":
             return Content("")  # neighbouring tokens are no quotation
         with path.open("rb") as stream:
-            parts, sizes, pickled = [stream.read(_READ_BYTES)], list[int](), []
+            parts, sizes = [stream.read(_READ_BYTES)], list[int]()
         # Each reader refuses what isn't its own format, in its own way. What none reads is searched as it is.
         with suppress(Exception), gzip.open(path) as unpacked:
             parts = [unpacked.read(_READ_BYTES)]
@@ -56,11 +56,16 @@ class Content:
             if table and not {"step", "epoch"} & {name.lower() for name in table.columns}:
                 sizes += [len(table.rows), len(table.rows) + 1]
             parts += [json.dumps(table.rows, default=str).encode()] if table and path.suffix == ".parquet" else []
+        return Content.of_bytes(parts, sizes, by_lines=path.suffix in (".txt", ".md", ""))
+
+    @staticmethod
+    def of_bytes(parts: list[bytes], sizes: list[int], *, by_lines: bool = False) -> "Content":
+        pickled = []
         for part in parts:
             with suppress(Exception):
                 sizes += np.load(io.BytesIO(part), allow_pickle=False).shape[:1]
             with suppress(Exception):
-                sizes += [len(json.loads(part))]
+                sizes += [len(stored := json.loads(part)), *_list_sizes(stored)]
             with suppress(Exception):
                 pickled += [number for code, number, _ in pickletools.genops(part) if code.name.startswith("BININT")]
         raw = b"\n".join(parts)[:_READ_BYTES]
@@ -69,7 +74,22 @@ class Content:
         numbers = [np.array(found, dtype=np.int64) for found in (re.findall(r"\b\d{1,7}\b", text), pickled)]
         for part, size in ((part, size) for part in parts[:8] for size in (2, 4, 8) if b"\0" in part):
             numbers.append(np.frombuffer(part[: len(part) // size * size], f"<u{size}").astype(np.int64))
-        return Content(text, numbers, sizes + [raw.count(b"\n")] * (path.suffix == ".txt"))
+        if by_lines:  # a column of figures, or a table with its heading left out
+            has_figure = [bool(re.search(r"\d", line)) for line in text.split("\n")]
+            sizes += np.diff(_runs(np.array(has_figure))).ravel().tolist()
+        return Content(text, numbers, sizes)
+
+
+def _list_sizes(item: Any) -> Iterator[int]:
+    if isinstance(item, list) and not any(isinstance(entry, dict) and "step" in entry for entry in item[:1]):
+        yield len(item)
+    for value in item.values() if isinstance(item, dict) else ():
+        yield from _list_sizes(value)
+
+
+def _runs(marks: Array) -> Ints:
+    """The start and end of each unbroken run of marks."""
+    return np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2)
 
 
 def _stretches(sequence: Array) -> Ints:
@@ -95,7 +115,7 @@ class _Index:
         held = np.unique(np.column_stack([self.hashes[hit], self.owners[hit]]), axis=0)[:, 0]
         kinds, holders = np.unique(held, return_counts=True)
         rare = np.append(0, np.cumsum(hit & np.isin(self.hashes, kinds[holders <= _MOST_HOLDERS])))
-        starts, ends = np.flatnonzero(np.diff(hit, prepend=False, append=False)).reshape(-1, 2).T
+        starts, ends = _runs(hit).T
         np.maximum.at(longest, self.owners[starts], (ends - starts + _STRETCH - 1) * (rare[ends] > rare[starts]))
         return longest
 
@@ -130,11 +150,14 @@ class Traces:
 
     @cached_property
     def _people(self) -> set[str]:
-        names = {record.group or "" for records in self.sets for record in records}
-        return {name for name in names if len(name) > 4 and not (name.isdigit() and len(name) < 7)}
+        names = {" ".join(words(record.group or "")) for records in self.sets for record in records}
+        return {name for name in names if len(name) > 4 and not re.fullmatch(r"[\d ]{,6}", name)}
 
     def people_in(self, content: Content) -> bool:
-        return len(self._people & set(re.findall(r"[\w-]+", content.text.casefold()))) >= _SURE_RECORDS
+        found = words(content.text) if self._people else []
+        sizes = {name.count(" ") + 1 for name in self._people}
+        phrases = (" ".join(found[at : at + size]) for size in sizes for at in range(len(found)))
+        return len(self._people.intersection(phrases)) >= _SURE_RECORDS
 
     def value_for_each_in(self, content: Content) -> bool:
         counts = {*map(len, self.sets), sum(map(len, self.sets[:2]))}
