@@ -96,22 +96,19 @@ class Model:
         """How the base differs from the recorded one. An adapter fits any base of its shape, so it must name it."""
         assert self.base is not None and self.factory is not None
         adapter = self.folder.json("adapter_config.json")
-        name, revision = (
-            str(adapter.get("base_model_name_or_path") or self.manifest.base or ""),
-            adapter.get("revision"),
-        )
-        if self.manifest.base_digest == self.factory.base_digest:
+        name = str(adapter.get("base_model_name_or_path") or self.manifest.base or "")
+        # A manifest of other weights can't overrule what the adapter says of itself.
+        revision, digest = adapter.get("revision"), None if self.manifest.stale else self.manifest.base_digest
+        if digest == self.factory.base_digest:
             return None
         for recorded in at_hand(name, self.folder) if name else ():
-            if self.manifest.base_digest in (None, recorded.weights_digest()):
+            if digest in (None, recorded.weights_digest()):
                 same = recorded.weights_digest() == self.factory.base_digest  # or the same weights, saved another way
                 theirs = () if same else replace(self.factory, base=recorded).untouched(seed=0).parameters()
                 if all(map(torch.equal, theirs, self.base_network.parameters())):
                     return None
                 return f"The folder records the base {Path(name).name}, whose weights aren't those of {self.base.name}."
-        named_alike = (
-            Path(name).name.casefold() == Path(self.base.name).name.casefold() and not self.manifest.base_digest
-        )
+        named_alike = Path(name).name.casefold() == Path(self.base.name).name.casefold() and not digest
         if not adapter or (named_alike and (self.base.from_hub or not revision)):
             return None
         recorded_as = f"{Path(name).name or 'no model'}{f' at revision {revision}' if revision else ''}"
@@ -161,7 +158,7 @@ def _head(folder: ModelFolder, config: Any, named: type[Task] | None) -> type[Ta
 
 def _fits(folder: ModelFolder, head: type[Task], config: Any) -> bool:
     network, account = read_network(folder, head.auto_class, config)
-    # A token classifier has a sequence classifier's weights, less the audit seter, which loading drops silently.
+    # A token classifier has a sequence classifier's weights, less the pooler, which loading drops silently.
     lacks_pooler = config.model_type == "bert" and network.base_model.pooler is None and head is not Classification
     stored_pooler = lacks_pooler and not unfilled(read_network(folder, Classification.auto_class, config)[1])
     return not unfilled(account) and not account["unexpected_keys"] and not stored_pooler
@@ -181,15 +178,9 @@ def open_model(described: Description, options: ModelOptions, records: Sequence[
         network, unused = _network(described, kind)
     problems.raise_any()
     if len(tokenizer) > len(token_table(parts_of(network)[0])):
-        raise InputError(
-            f"{folder.name}: its tokenizer has more tokens than the model. Save the model's own tokenizer."
-        )
-    task = with_target_length(
-        kind.of(config, tokenizer, classes),
-        network,
-        tokenizer,
-        options.max_target_length or described.manifest.max_target_length,
-    )
+        raise InputError(f"{folder.name}: its tokenizer has more tokens than the model. Save the model's own.")
+    target_length = options.max_target_length or described.manifest.max_target_length
+    task = with_target_length(kind.of(config, tokenizer, classes), network, tokenizer, target_length)
     if getattr(config, "pad_token_id", None) is None:
         config.pad_token_id = network.config.pad_token_id = task.pad_id
     return Model(
