@@ -20,7 +20,6 @@ from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError, Problems
 from ppaudit.runtime.files import display_path
-from ppaudit.runtime.progress import log
 from ppaudit.tasks.length import find_length
 from ppaudit.tasks.model import Model, describe, open_model
 from ppaudit.tasks.task import Task
@@ -121,8 +120,6 @@ def _check_combinations(options: ScanOptions, problems: Problems) -> None:
         problems.add("limits.person needs --group-column.")
     if options.limits.subgroup and not options.slice_column:
         problems.add("limits.subgroup needs --slice-column.")
-    if any(limits and limits.tpr == 1 for limits in (options.limits, options.limits.person, options.limits.subgroup)):
-        log.warning("warning: a limit of tpr = 1 means 100%%, which no attack can exceed. For %s, write 0.01.", "1%")
     known = threat_attacks()
     if unknown := [name for name in options.threats if name not in known]:
         problems.add(f"--threats {unknown[0]}: is unknown. There are: {', '.join(known)}.")

@@ -35,9 +35,8 @@ def write_card_section(report: Report, model: Path) -> None:
         before = path.read_bytes().decode() if path.exists() else ""
         card = ModelCard(before if before.startswith("---") else f"---\n{{}}\n---\n{before}")
     except Exception:  # the hub's parser passes on YAML's errors
-        raise InputError(
-            f"{display_path(model)}/{CARD}: isn't UTF-8, or its metadata isn't valid YAML. Mend it, and scan again."
-        ) from None
+        message = "isn't UTF-8, or its metadata isn't valid YAML. Mend it, and scan again."
+        raise InputError(f"{display_path(model)}/{CARD}: {message}") from None
     # Saving through the card would respell the metadata, which is inside the digest. So only its text is replaced.
     front = before[: len(before) - len(card.text)] if before.endswith(card.text) else ""
     text = before[len(front) :]

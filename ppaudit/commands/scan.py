@@ -30,6 +30,7 @@ def scan(model: str | Path, *, config: str | Path | None = None, **options: Any)
 def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool = False) -> Outcome:
     started, cache = time.monotonic(), checked_places(model, options)
     options = with_out_cleared(options)
+    options.limits.warn_if_void()
     save = partial(save_outcome, folder=options.out, cache=cache) if options.out and not options.dry_run else None
     contents = _contents(model, options)
     key = contents and content_key(contents, datetime.date.today())  # waivers expire

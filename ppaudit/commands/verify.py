@@ -22,10 +22,8 @@ def verify(report: Report, model: Path, policy: ScanOptions, *, card: bool = Tru
     """Raises unless the report's verdict applies to this folder. Only what `policy` was given is compared."""
     if not model.exists():
         raise InputError(f"model {display_path(model)}: no such folder. Check the path.")
-    if links := links_out_of(model):
-        raise InputError(
-            f"{display_path(model)}: {len(links)} links lead out of the folder. Put the files themselves in."
-        )
+    if links_out_of(model):
+        raise InputError(f"{display_path(model)}: holds links that lead out of it. Put the files themselves in.")
     problems = list(_changes(report.files, shipped_digests(model, report.files)))
     problems += ["The report is of another folder than this. Scan it again."] if problems else []
     if (earned := decided(report).verdict) != report.verdict:
@@ -33,9 +31,7 @@ def verify(report: Report, model: Path, policy: ScanOptions, *, card: bool = Tru
     if card and has_foreign_section(report, model):
         problems.append("The card's ppaudit section isn't this report's. Write it with `ppaudit report --model-card`.")
     if report.access == "api" and policy.access == "weights":
-        problems.append(
-            "The report is for --access api, which doesn't clear the weights. Scan again, or pass that flag."
-        )
+        problems.append("The report is for --access api, so it doesn't clear weights. Scan again, or pass that flag.")
     stricter = _stricter(policy.limits, report.limits) if "limits" in policy.model_fields_set else ()
     problems += [f"The policy's {name} are stricter than the report's. Scan again." for name in stricter]
     problems += [f"The audit didn't keep to the policy's {name}. Scan again." for name in _departures(policy, report)]
@@ -47,6 +43,7 @@ def verify(report: Report, model: Path, policy: ScanOptions, *, card: bool = Tru
             problems.append(f"The report rests on a waiver for {finding.id}, which the policy lacks. Scan again.")
     if problems:
         raise InputError(*problems)
+    report.limits.warn_if_void()
     if not report.checks:
         log.warning("warning: this report is from a release with weaker checks, which passed some leaks. Scan again.")
 

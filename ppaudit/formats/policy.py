@@ -8,13 +8,16 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from ppaudit.formats.settings import Settings
+from ppaudit.runtime.progress import log
 
 POLICY_FPR = 0.01
-_FILES_THAT_BLOCK = "unknown-files possible-records optimizer-state other-weights version-history unreadable-files"
-_OF_FILES = (*_FILES_THAT_BLOCK.split(), "training-data", "data-files", "pickles", "user-paths")
-WAIVABLE = (*_OF_FILES, "personal-tokens", "rare-added-tokens", "unused-tensors", "partly-inspected")
+_UNREAD = ("unknown-files", "optimizer-state", "other-weights", "version-history", "unreadable-files")
+_HOLD_RECORDS = ("training-data", "data-files", "possible-records")
+_OTHERS = ("pickles", "user-paths", "personal-tokens", "rare-added-tokens", "unused-tensors", "partly-inspected")
+WAIVABLE = (*_UNREAD, *_HOLD_RECORDS, *_OTHERS)
 Auc = Annotated[float, Field(ge=0.5, le=1)]
 Rate = Annotated[float, Field(gt=0, le=1)]
+Excess = Annotated[float, Field(ge=0, strict=True)]  # over an attack's baseline
 
 
 class RocLimits(Settings):
@@ -28,9 +31,11 @@ class RocLimits(Settings):
 class Limits(RocLimits):
     person: RocLimits | None = None
     subgroup: RocLimits | None = None
-    threats: dict[str, Annotated[float, Field(ge=0, strict=True)]] = Field(
-        default_factory=dict
-    )  # on the excess over the baseline
+    threats: dict[str, Excess] = Field(default_factory=dict)
+
+    def warn_if_void(self) -> None:
+        if any(limits and limits.tpr == 1 for limits in (self, self.person, self.subgroup)):
+            log.warning("warning: a limit of tpr = 1 means 100%, which no attack can exceed. For 1%, write 0.01.")
 
 
 class Waiver(Settings):
@@ -44,9 +49,9 @@ class Waiver(Settings):
         return self.expires < datetime.date.today()
 
     def covers(self, finding: str, files: Sequence[str]) -> bool:
-        """A file that fails takes a waiver for that very finding. Release 0.1 named files only in the reason."""
+        """A file that may hold records takes a waiver for that very finding. Release 0.1 named it in the reason."""
         named = self.files or [word.rstrip(".") for word in re.findall(r"[\w./-]+", self.reason)]
-        alike = self.finding == finding or (finding in _FILES_THAT_BLOCK.split() and self.finding in _OF_FILES)
+        alike = self.finding == finding or (finding in _UNREAD and self.finding in (*_UNREAD, *_HOLD_RECORDS))
         folders = tuple(name for name in named if name.endswith("/"))
         listed = all(name in named or name.startswith(folders) for name in files)
         return finding in WAIVABLE and alike and listed and not self.expired
