@@ -8,22 +8,8 @@ from ppaudit.formats.policy import RocLimits
 from ppaudit.formats.report import AttackResult, Figures, Report, Threat
 
 # Without each of these a report that lists checks can't pass. A later check needn't be added: older reports lack it.
-REQUIRED_CHECKS = frozenset(
-    [
-        "base",
-        "controls",
-        "coverage",
-        "effort",
-        "epsilon",
-        "folder",
-        "length",
-        "manifest",
-        "members",
-        "references",
-        "tokenizer",
-        "weights",
-    ]
-)
+_OF_THE_FOLDER = ("base", "folder", "manifest", "tokenizer", "weights")
+REQUIRED_CHECKS = {*_OF_THE_FOLDER, "controls", "coverage", "effort", "epsilon", "length", "members", "references"}
 _CLEARED = ("ok", "not-applicable", "waived")
 _RETRAIN = (
     "Retrain with less memorisation: fewer epochs, frozen embeddings or `ppaudit train dp`. `ppaudit compare` shows the"
@@ -123,11 +109,8 @@ def _doubts(report: Report) -> Iterator[Reason]:
     open_attacks = [a for a in report.attacks if a.status != "under" or not _is_under(a.judged, limits)]
     if open_attacks := [result for result in open_attacks if result.status != "not-judged" or not blocking]:
         yield _unsettled(open_attacks, limits, report.data.audited_a_side)
-    if (
-        limits.person
-        and people
-        and not (people.verdict == "pass" and all(_is_under(a, limits.person) for a in people.attacks))
-    ):
+    own = limits.person
+    if own and people and not (people.verdict == "pass" and all(_is_under(result, own) for result in people.attacks)):
         yield f"The limits by person aren't shown to hold. {people.reason}", "Split by person, with `ppaudit split`."
     for part in (part for part in report.breakdowns if part.by == "slice" and limits.subgroup):
         held = sum(group.status == "under" and _is_under(group, limits.subgroup or limits) for group in part.groups)
@@ -155,10 +138,8 @@ def _unsettled(results: Sequence[AttackResult], limits: RocLimits, size: int) ->
     needed, outcome = records_needed(results, limits, size)
     if needed > 100 * size:
         return reason, "The model lies so near a limit that a hundred times the records wouldn't settle it. " + _RETRAIN
-    return (
-        reason,
-        f"Audit more records: about {needed:,} a side, not {size:,}, would show {outcome} if the figures hold.",
-    )
+    more = f"Audit more records: about {needed:,} a side, not {size:,}, would show {outcome} if the figures hold."
+    return reason, more
 
 
 def records_needed(results: Sequence[AttackResult], limits: RocLimits, size: int) -> tuple[int, str]:
@@ -166,13 +147,18 @@ def records_needed(results: Sequence[AttackResult], limits: RocLimits, size: int
     to_fail, to_pass = [], [1.0]
     for result in results:
         lows = (result.corrected.auc, result.corrected.tpr) if result.corrected else (None, None)
-        for found, low, limit in zip(
-            (result.judged.auc, result.judged.tpr), lows, (limits.auc, limits.tpr), strict=True
-        ):
+        estimates = (result.judged.auc, result.judged.tpr)
+        for found, low, limit in zip(estimates, lows, (limits.auc, limits.tpr), strict=True):
             if found and found.value > limit:
-                to_fail.append(((found.value - (found.low if low is None else low)) / (found.value - limit)) ** 2)
+                to_fail.append(_growth(found.value, found.low if low is None else low, limit))
             elif found:
-                to_pass.append(((found.high - found.value) / max(limit - found.value, 1e-6)) ** 2)
+                to_pass.append(_growth(found.value, found.high, limit))
     needed = 1.1 * size * max(min(to_fail) if to_fail else max(to_pass), 1)
     step = 10 ** max(int(math.log10(needed)) - 1, 0)
     return math.ceil(needed / step) * step, "a fail" if to_fail else "a pass"
+
+
+def _growth(value: float, bound: float, limit: float) -> float:
+    """Of the count, for a bound to reach the limit. Roots undo the squeeze on a small rate's lower bound."""
+    value, bound, limit = (math.sqrt(max(figure, 0)) for figure in (value, bound, limit))
+    return ((bound - value) / max(abs(limit - value), 1e-6)) ** 2
