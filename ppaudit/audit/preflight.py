@@ -10,7 +10,7 @@ from ppaudit.attacks import threat_attacks
 from ppaudit.attacks.swap.taggers import Tagger, open_tagger
 from ppaudit.defenses import provider_named
 from ppaudit.formats.manifest import MANIFEST
-from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.options import ModelOptions, ScanOptions
 from ppaudit.formats.report import Report
 from ppaudit.formats.stored import read_report
 from ppaudit.models.devices import choose_device
@@ -18,8 +18,8 @@ from ppaudit.models.folder import ModelFolder, locate
 from ppaudit.records.public import read_public
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.record import Record
-from ppaudit.runtime.errors import InputError, Problems
-from ppaudit.runtime.files import display_path
+from ppaudit.runtime.errors import InputError, Problems, errors_of
+from ppaudit.runtime.files import display_path, path_error
 from ppaudit.tasks.length import find_length
 from ppaudit.tasks.model import Model, describe, open_model
 from ppaudit.tasks.task import Task
@@ -30,10 +30,8 @@ _MOST_ROUNDS = 10
 
 
 def with_targets(task: Task, records: Sequence[Record], path: Path | None) -> list[Record]:
-    try:
+    with errors_of(display_path(path or "")):
         return task.with_targets(records) if records else []
-    except InputError as error:
-        raise InputError(f"{display_path(path or '')}: {error}") from None
 
 
 def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger | None]:
@@ -64,7 +62,7 @@ def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger |
     with problems.gathered():
         _check_tokenizer(model, files["members"])
     with problems.gathered():
-        given["public"] = _public(model, options, given.get("provider"), files["members"])
+        given["public"] = read_proxy(model.task, options, given.get("provider"), files["members"])
     with problems.gathered():
         given["baseline"] = options.baseline and _baseline(options.baseline)
     with problems.gathered():
@@ -83,9 +81,8 @@ def _read_files(options: ScanOptions, layout: Layout, problems: Problems) -> dic
         if path := getattr(options, role):
             with problems.gathered():
                 columns = Columns(*texts) if role == "population" else audited
-                files[role] = read_records(
-                    path, layout, columns, optional=() if role == "members" else ("site",)
-                ).records
+                optional = () if role == "members" else ("site",)
+                files[role] = read_records(path, layout, columns, optional=optional).records
     if len({len(records[0].parts) for records in files.values() if records}) > 1:
         problems.add("One file has pairs of texts and another single ones. Give them the same columns.")
     return files
@@ -98,19 +95,17 @@ def _check_tokenizer(model: Model, members: Sequence[Record]) -> None:
     if texts and tokenizer.unk_token_id is not None:
         ids = [token for row in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] for token in row]
         if (share := ids.count(tokenizer.unk_token_id) / max(len(ids), 1)) > _MOST_UNKNOWN:
-            raise InputError(
-                f"{model.folder.name}: its tokenizer doesn't know {share:.0%} of the members' tokens. "
-                "Save the tokenizer that training used, and check --text-column."
-            )
+            problem = f"{model.folder.name}: its tokenizer doesn't know {share:.0%} of the members' tokens"
+            raise InputError(f"{problem}. Save the tokenizer that training used, and check --text-column.")
 
 
-def _public(model: Model, options: ScanOptions, provider: Provider | None, members: list[Record]) -> list[Record]:
+def read_proxy(task: Task, options: ModelOptions, provider: Provider | None, members: list[Record]) -> list[Record]:
     if options.proxy is None or not members:
         return []
     labelled = bool(provider and provider.labels_public)
     columns = Columns(options.text_column, options.pair_column, options.label_column)
-    records = read_public(options.proxy, model.task.layout, columns, members, labelled=labelled)
-    return with_targets(model.task, records, options.proxy) if labelled else records
+    records = read_public(options.proxy, task.layout, columns, members, labelled=labelled)
+    return with_targets(task, records, options.proxy) if labelled else records
 
 
 def _check_combinations(options: ScanOptions, problems: Problems) -> None:
@@ -147,11 +142,11 @@ def _canaries(path: Path, model: Model, provider: Provider | None) -> CanaryList
     # A student or a hardened copy comes from the model that the canaries went into.
     listed, derived = read_canaries(path), model.manifest.hardened_from or (provider and provider.needs_teacher)
     if not derived and listed.weights_digest != model.folder.weights_digest():
-        raise InputError(f"--canaries {display_path(path)}: is the list of another model.")
+        raise path_error(path, "is the list of another model.", "--canaries")
     return listed
 
 
 def _rounds(folder: Path) -> list[ModelFolder]:
     if not (kept := sorted(folder.glob("round-*"))):
-        raise InputError(f"--rounds {display_path(folder)}: holds no rounds. Name the folder of --keep-rounds.")
+        raise path_error(folder, "holds no rounds. Name the folder of --keep-rounds.", "--rounds")
     return [locate(path) for path in kept[::-1][:: -(-len(kept) // _MOST_ROUNDS)][::-1]]

@@ -72,11 +72,5 @@ def _contents(model: str | Path, options: ScanOptions) -> str | None:
     uses_tagger = options.members and (options.tagger or not options.non_members)
     if options.dry_run or folder.from_hub or (uses_tagger and "tagger" not in digests):
         return None
-    return content_key(
-        folder.name,
-        files,
-        links_out_of(folder.root),
-        digests,
-        options.model_dump(exclude=WHERE_IT_RUNS),
-        code_version(),
-    )
+    settings = options.model_dump(exclude=WHERE_IT_RUNS)
+    return content_key(folder.name, files, links_out_of(folder.root), digests, settings, code_version())

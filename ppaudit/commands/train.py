@@ -1,13 +1,12 @@
 """Training a model with a provider, into an ordinary Hugging Face folder with a manifest."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ppaudit.api.federation import Federation
 from ppaudit.api.provider import Provider, Training
-from ppaudit.audit.preflight import with_targets
+from ppaudit.audit.preflight import read_proxy, with_targets
 from ppaudit.commands.model_folder import save_model
 from ppaudit.formats.manifest import Manifest
 from ppaudit.formats.options import TrainOptions
@@ -15,7 +14,6 @@ from ppaudit.models.devices import choose_device
 from ppaudit.models.folder import locate
 from ppaudit.models.loading import load_config, load_tokenizer, window
 from ppaudit.records.labels import read_classes
-from ppaudit.records.public import read_public
 from ppaudit.records.reading import Columns, read_records
 from ppaudit.records.record import Record
 from ppaudit.references.recipe import from_trainer_state
@@ -28,7 +26,10 @@ from ppaudit.tasks.kinds import architectures, classifier_kind, kind_named
 from ppaudit.tasks.language import with_target_length
 from ppaudit.tasks.length import find_length
 from ppaudit.tasks.model import Model, describe, open_model
+from ppaudit.tasks.task import Task
 from ppaudit.training.canaries import CanaryList, invent_canaries
+
+_FOR_A_STUDENTS_CANARIES = "Plant them in the teacher, and give its list to the student's scan."
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,31 +77,20 @@ def train(provider: Provider, options: TrainOptions) -> None:
         assert options.keep_rounds is not None
         save_model(options.keep_rounds / f"round-{number:05}", network, tokenizer, manifest)
 
-    private, public, validation = (
-        task.encode(records, tokenizer, start.max_length)
-        for records in (members + planted, *_other_records(provider, options, start))
-    )
-    training = Training(
-        factory,
-        private,
-        options.seed,
-        choose_device(options.device),
-        public,
-        validation,
-        teacher=start.teacher and start.teacher.network,
-        progress=progress,
-        records=members + planted,
-        after_round=keep_round if options.keep_rounds else None,
-    )
+    proxy = read_proxy(task, options, provider, start.members) if provider.needs_public else []
+    sets, device = (members + planted, proxy, _validation(options, task)), choose_device(options.device)
+    private, public, validation = (task.encode(records, tokenizer, start.max_length) for records in sets)
+    training = Training(factory, private, options.seed, device, public, validation, records=members + planted)
+    teacher, after_round = start.teacher and start.teacher.network, keep_round if options.keep_rounds else None
+    training = replace(training, teacher=teacher, progress=progress, after_round=after_round)
     log.info("Training %s on %s records.", display_path(out), f"{len(public if provider.needs_teacher else private):,}")
     with heartbeat(lambda: status[0]):
         release = provider.train(training)
     settings = (release.provider or provider).model_dump(mode="json")
     if canaries:  # first, so that no model is ever left without its list
         write_file(canary_file(options), CanaryList(canaries=canaries).model_dump_json(), private=True)
-    manifest = manifest.replace(
-        settings=settings, privacy=release.privacy, ensemble=getattr(release.network, "rule", None)
-    )
+    rule = getattr(release.network, "rule", None)
+    manifest = manifest.replace(settings=settings, privacy=release.privacy, ensemble=rule)
     save_model(out, release.network.cpu(), tokenizer, manifest)
     if canaries:
         listed = CanaryList(weights_digest=locate(out).weights_digest(), canaries=canaries)
@@ -109,41 +99,26 @@ def train(provider: Provider, options: TrainOptions) -> None:
 
 def _checked(provider: Provider, options: TrainOptions) -> Path:
     problems = Problems()
-    needed = {
-        "out": True,
-        "members": True,
-        "base": not provider.needs_teacher,
-        "teacher": provider.needs_teacher,
-        "proxy": provider.needs_public,
-    }
-    for name in (name for name, wanted in needed.items() if wanted and getattr(options, name) is None):
+    needed = ["out", "members", "teacher" if provider.needs_teacher else "base"]
+    needed += ["proxy"] if provider.needs_public else []
+    for name in (name for name in needed if getattr(options, name) is None):
         why = " The proxy is checked against them." if name == "members" and provider.needs_teacher else ""
         problems.add(f"--{name} is missing. {TrainOptions.model_fields[name].description}{why}")
-    unusable = {
-        "teacher": not provider.needs_teacher,
-        "keep_rounds": not hasattr(provider, "rounds"),
-        "validation": not hasattr(provider, "eval_every"),
-        "canaries": provider.needs_teacher,
-    }
+    unusable = {"teacher": not provider.needs_teacher, "canaries": provider.needs_teacher}
+    unusable |= {"keep_rounds": not hasattr(provider, "rounds"), "validation": not hasattr(provider, "eval_every")}
     for name in (name for name, refused in unusable.items() if refused and getattr(options, name)):
-        remedy = (
-            "Plant them in the teacher, and give its list to the student's scan." if name == "canaries" else "Drop it."
-        )
+        remedy = _FOR_A_STUDENTS_CANARIES if name == "canaries" else "Drop it."
         problems.add(f"--{name.replace('_', '-')}: the {provider.name} provider has no use for it. {remedy}")
     if options.out:
         with problems.gathered():
             check_new_folder(options.out)
-        secrets = {
-            "--canary-file": canary_file(options) if options.canaries else None,
-            "--keep-rounds": options.keep_rounds,
-        }
+        secrets = {"--canary-file": options.canaries and canary_file(options), "--keep-rounds": options.keep_rounds}
         for role, path in ((role, path) for role, path in secrets.items() if path):
             with problems.gathered():
                 check_outside_models(path, role, options.out)
                 if is_inside(path, options.out) or path.is_file():
-                    raise InputError(
-                        f"{role} {display_path(path)}: exists, or is inside --out and would ship. Name another."
-                    )
+                    problem = "exists, or is inside --out and would ship. Name another."
+                    raise InputError(f"{role} {display_path(path)}: {problem}")
                 check_new_folder(path, role)
     with problems.gathered():
         choose_device(options.device)
@@ -198,33 +173,15 @@ def _fitted(provider: Provider, start: TrainingInputs) -> Provider:
     """With what the inputs settle: how the teacher was made, and whether the clients are sites."""
     if teacher := start.teacher:
         assert teacher.lineage is not None
-        guessed = from_trainer_state(teacher.folder.json("trainer_state.json"), len(start.members)) | {
-            "frozen": list(teacher.lineage.frozen)
-        }
-        return provider.replace(
-            teacher_provider=teacher.manifest.provider or "teacher",
-            teacher_settings=teacher.manifest.settings or guessed,
-        )
-    if (
-        isinstance(provider, Federation)
-        and start.members[0].site is not None
-        and "split" not in provider.model_fields_set
-    ):
+        guessed = from_trainer_state(teacher.folder.json("trainer_state.json"), len(start.members))
+        settings = teacher.manifest.settings or guessed | {"frozen": list(teacher.lineage.frozen)}
+        return provider.replace(teacher_provider=teacher.manifest.provider or "teacher", teacher_settings=settings)
+    has_sites = start.members[0].site is not None
+    if isinstance(provider, Federation) and has_sites and "split" not in provider.model_fields_set:
         return provider.replace(split="site", clients=len({record.site for record in start.members}))
     return provider
 
 
-def _other_records(
-    provider: Provider, options: TrainOptions, start: TrainingInputs
-) -> tuple[Sequence[Record], Sequence[Record]]:
-    """The public set and the validation set."""
-    task, columns = start.factory.task, replace(_columns(options), site=None)
-    public, validation = list[Record](), list[Record]()
-    if provider.needs_public and options.proxy:
-        public = read_public(options.proxy, task.layout, columns, start.members, labelled=provider.labels_public)
-        public = with_targets(task, public, options.proxy) if provider.labels_public else public
-    if options.validation:
-        validation = with_targets(
-            task, read_records(options.validation, task.layout, columns).records, options.validation
-        )
-    return public, validation
+def _validation(options: TrainOptions, task: Task) -> list[Record]:
+    path, columns = options.validation, replace(_columns(options), site=None)
+    return with_targets(task, read_records(path, task.layout, columns).records, path) if path else []
