@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ os.environ |= {
 }
 for name in ("GITHUB_STEP_SUMMARY", "PPAUDIT_DEBUG"):
     os.environ.pop(name, None)
+gc.set_threshold(100_000)  # at the default, collecting is a fifth of the time that imports take
 
 import hypothesis
 import pytest
@@ -25,15 +27,23 @@ class Ran(NamedTuple):
 
 
 @pytest.fixture(scope="session")
-def world(tmp_path_factory):
+def run_folder(tmp_path_factory):
+    """Shared by xdist's workers, so that a model or a reference is trained by only one of them."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session")
+def world(run_folder):
     from world import World
 
-    return World(tmp_path_factory.mktemp("world"))
+    (run_folder / "world").mkdir(exist_ok=True)
+    return World(run_folder / "world")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def own_cache(run_folder):
+    os.environ["XDG_CACHE_HOME"] = str(run_folder / "cache")
 
 
 @pytest.fixture(autouse=True)
@@ -69,10 +79,12 @@ def leaky_report(world):
     from world import LEAKY_RECIPE
 
     import ppaudit
+    from ppaudit.formats.stored import read_report
 
-    return ppaudit.scan(
-        world.model(), **world.data(population=world.population, out=world.root / "report"), **LEAKY_RECIPE
-    )
+    with world.alone("report") as out:
+        if out.exists():
+            return read_report(out)
+        return ppaudit.scan(world.model(), **world.data(population=world.population, out=out), **LEAKY_RECIPE)
 
 
 @pytest.fixture(scope="session")

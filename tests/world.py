@@ -2,11 +2,12 @@
 
 import csv
 import random
-from functools import cache
+from contextlib import contextmanager
 
 import tokenizers
 import torch
 import transformers
+from filelock import FileLock
 
 CLASSES = ["heart", "lung", "skin"]
 KEYWORDS = {name: [f"{name}{letter}" for letter in "abcd"] for name in CLASSES}
@@ -21,6 +22,10 @@ _SIZE = {"vocab_size": len(WORDS), "pad_token_id": 1}
 _BERT = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "max_position_embeddings": 96, **_SIZE}
 CONFIGS = {
     "bert": lambda: transformers.BertConfig(num_hidden_layers=2, **_BERT),
+    # Half the cost of a step, for tests whose subject isn't the network.
+    "shallow": lambda: transformers.BertConfig(
+        num_hidden_layers=1, hidden_dropout_prob=0, attention_probs_dropout_prob=0, **_BERT
+    ),
     "deep": lambda: transformers.BertConfig(num_hidden_layers=4, **_BERT),
     "roberta": lambda: transformers.RobertaConfig(num_hidden_layers=2, **_BERT),
     "electra": lambda: transformers.ElectraConfig(num_hidden_layers=2, embedding_size=32, **_BERT),
@@ -56,24 +61,30 @@ def write_csv(path, rows):
     return path
 
 
-def new_tokenizer(family):
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[UNK]"))
+def new_tokenizer(family, words=WORDS):
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "[UNK]"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     if family != "gpt2":
         backend.post_processor = tokenizers.processors.TemplateProcessing(
             single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
         )
     names = dict(zip(("unk_token", "pad_token", "cls_token", "sep_token", "mask_token"), SPECIAL, strict=True))
-    inputs = ["input_ids", "attention_mask"] + ["token_type_ids"] * (family in ("bert", "deep"))
+    inputs = ["input_ids", "attention_mask"] + ["token_type_ids"] * (family in ("bert", "shallow", "deep"))
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
 
 
-def build_base(folder, family, seed=0, auto=transformers.AutoModel):
+def words_of(texts):
+    """A vocabulary for just these texts. The full one is most of what a language model's step costs."""
+    return [*SPECIAL, *sorted({word for text in texts for word in text.split()})]
+
+
+def build_base(folder, family, seed=0, auto=transformers.AutoModel, words=WORDS):
     torch.manual_seed(seed)
     config = CONFIGS[family]()
+    config.vocab_size = len(words)
     config.initializer_range = 0.08  # an untrained network this small learns slowly from the usual 0.02
     auto.from_config(config).save_pretrained(folder)
-    new_tokenizer(family).save_pretrained(folder)
+    new_tokenizer(family, words).save_pretrained(folder)
     return folder
 
 
@@ -109,29 +120,47 @@ def fine_tune(base, folder, rows, epochs=6, rate=5e-3, frozen_embeddings=False, 
     return folder
 
 
+_FROZEN = {"epochs": 4, "rate": 3e-3, "frozen_embeddings": True}
+_MODELS = {"leaky": ("bert", 1000, {}), "safe": ("bert", 1000, _FROZEN), "shallow-safe": ("shallow", 1000, _FROZEN)}
+
+
 class World:
-    """Everything is made on first use, once for each test process."""
+    """Everything is made on first use, once for all the test processes that share `root`."""
 
     def __init__(self, root):
         self.root = root
         self.rows = {name: notes(1000, seed) for seed, name in enumerate(("members", "non_members", "population"))}
-        self.members, self.non_members, self.population = (
-            write_csv(root / f"{n}.csv", r) for n, r in self.rows.items()
+        self.members, self.non_members, self.population = (self._file(*named) for named in self.rows.items())
+        self.few, self.few_others, self.few_more = (
+            self._file(name, rows[:200])
+            for name, rows in zip(("few", "few-others", "few-more"), self.rows.values(), strict=True)
         )
-        self.few = write_csv(root / "few.csv", self.rows["members"][:200])
-        self.few_others = write_csv(root / "few-others.csv", self.rows["non_members"][:200])
         terms = [{"term": word, "type": kind} for kind, words in (("drug", DRUGS), ("name", RARE)) for word in words]
-        self.tagger = f"terms:{write_csv(root / 'terms.csv', terms)}"
-        self.base, self.model = cache(self._base), cache(self._model)
+        self.tagger = f"terms:{self._file('terms', terms)}"
 
-    def _base(self, family="bert"):
-        return build_base(self.root / f"base-{family}", family)
+    @contextmanager
+    def alone(self, name):
+        """No other process works on `name` meanwhile, and the caller's random numbers don't depend on who did."""
+        with FileLock(self.root / f"{name}.lock"), torch.random.fork_rng([]):
+            yield self.root / name
 
-    def _model(self, name="leaky"):
-        if name in CONFIGS:
-            return fine_tune(self.base(name), self.root / name, self.rows["members"][:200], epochs=12)
-        settings = {"leaky": {}, "safe": {"epochs": 4, "rate": 3e-3, "frozen_embeddings": True}}[name]
-        return fine_tune(self.base(), self.root / name, self.rows["members"], **settings)
+    def _once(self, name, make):
+        with self.alone(name) as path:
+            if not path.exists():
+                make(path)
+            return path
+
+    def _file(self, name, rows):
+        return self._once(f"{name}.csv", lambda path: write_csv(path, rows))
+
+    def base(self, family="bert"):
+        return self._once(f"base-{family}", lambda folder: build_base(folder, family))
+
+    def model(self, name="leaky"):
+        """One of `_MODELS`, or a family's name for a model that overfits `few`."""
+        family, count, settings = _MODELS.get(name, (name, 200, {"epochs": 12}))
+        rows = self.rows["members"][:count]
+        return self._once(name, lambda folder: fine_tune(self.base(family), folder, rows, **settings))
 
     def data(self, **changes):
         return {"members": self.members, "non_members": self.non_members, "base": self.base(), "workers": 1} | changes

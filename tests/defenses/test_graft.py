@@ -16,7 +16,7 @@ def graft(world, cli):
             "teacher": world.model(family),
             "base": world.base(family),
             "members": world.few,
-            "proxy": world.population,
+            "proxy": world.few_more,
         }
         return cli("train", "graft", **inputs | {"learning_rate": 3e-3, "out": "student"} | options)
 
@@ -33,7 +33,7 @@ def graft(world, cli):
     + [(family, {"layers": 1}, (0,)) for family in ("gpt2", "distilbert")],
 )
 def test_only_the_shared_layers_are_the_teachers(world, graft, family, options, shared):
-    assert graft(family, **options).status == 0
+    assert graft(family, epochs=1, **options).status == 0
     student, teacher = load_file("student/model.safetensors"), load_file(world.model(family) / "model.safetensors")
     copied = {name for name, weight in student.items() if torch.equal(weight, teacher[name])}
     in_shared_layer = {name for name in student if any(f".{position}." in name for position in shared)}
@@ -41,13 +41,11 @@ def test_only_the_shared_layers_are_the_teachers(world, graft, family, options, 
 
 
 def test_no_row_of_a_private_token_reaches_the_student(world, graft):
-    graft(layers=2)
-    report = ppaudit.scan(
-        "student", **world.small("deep", proxy=world.population, references=2, epochs=12, learning_rate=5e-3)
-    )
+    graft("bert", layers=1, epochs=6)
+    report = ppaudit.scan("student", **world.small(proxy=world.few_more, references=2, epochs=12, learning_rate=5e-3))
     assert report.attack("vocabulary").auc.low < 0.55 and report.utility["accuracy"] > 0.5
     assert report.references.provider == "graft" and report.references.recipe["teacher_settings"]["epochs"] == 12
-    assert "--proxy" in " ".join(ppaudit.scan("student", **world.small("deep", references=2)).reasons)
+    assert "--proxy" in " ".join(ppaudit.scan("student", **world.small(references=2)).reasons)
 
 
 def test_refusals(world, graft):
@@ -58,10 +56,10 @@ def test_refusals(world, graft):
 
 
 def test_the_teacher_keeps_its_best_checkpoint(world, cli):
-    options = {"base": world.base(), "members": world.few, "epochs": 20, "learning_rate": 1e-2}
+    options = {"base": world.base("shallow"), "members": world.few, "epochs": 20, "learning_rate": 1e-2}
     cli("train", "teacher", **options, validation=world.few_others, eval_every=7, out="best")
     cli("train", "teacher", **options, out="last")
-    best, last = (ppaudit.scan(name, **world.small()).utility["macro_f1"] for name in ("best", "last"))
+    best, last = (ppaudit.scan(name, **world.small("shallow")).utility["macro_f1"] for name in ("best", "last"))
     manifest = Path("best/ppaudit.json").read_text()
     assert best > last and json.loads(manifest)["settings"]["stop_at"] < 1 and str(world.root) not in manifest
     assert "isn't empty" in cli("train", "teacher", **options, out="best").err
