@@ -70,7 +70,7 @@ def _restates(path: Path, vocabulary: dict[str, int]) -> bool:
     if path.name == "merges.txt":
         merges = lines[text.startswith("#version") :]
         return len(set(merges)) == len(merges) and all(line.replace(" ", "") in vocabulary for line in merges)
-    stored = {token: at for at, token in enumerate(lines)} if path.name == "vocab.txt" else json.loads(text)
+    stored: Any = {token: at for at, token in enumerate(lines)} if path.name == "vocab.txt" else json.loads(text)
     if path.name != "tokenizer.json":
         return bool(stored.items() <= vocabulary.items())
     tokens = [piece if isinstance(piece, str) else piece[0] for piece in stored["model"]["vocab"]]

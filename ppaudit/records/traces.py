@@ -65,7 +65,8 @@ class Content:
             with suppress(Exception):
                 sizes += np.load(io.BytesIO(part), allow_pickle=False).shape[:1]
             with suppress(Exception):
-                sizes += [len(stored := json.loads(part)), *_list_sizes(stored)]
+                stored = json.loads(part)
+                sizes += [len(stored), *_list_sizes(stored)]
             with suppress(Exception):
                 pickled += [number for code, number, _ in pickletools.genops(part) if code.name.startswith("BININT")]
         raw = b"\n".join(parts)[:_READ_BYTES]
