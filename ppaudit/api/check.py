@@ -64,8 +64,8 @@ def ok(message: str) -> Answer:
     return Answer(message)
 
 
-def found(*findings: Finding) -> Answer:
-    return Answer("", findings)
+def blocked(name: str, message: str, remedy: str) -> Answer:
+    return Answer(message, [blocker(name, message, remedy)])
 
 
 def does_not_apply(because: str, *notes: Finding) -> Answer:

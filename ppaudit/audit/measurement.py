@@ -21,7 +21,7 @@ from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.tasks.outputs import Outputs
 
 _OTHER_KIND = "It doesn't apply to this kind of model."
-_IN_OUTPUTS: dict[Need, str] = {"correct": "correct", "entropy": "entropy", "least_likely": "least_likely"}
+_IN_OUTPUTS: tuple[Need, ...] = ("correct", "entropy", "least_likely")
 
 
 def _asked_for() -> list[Signal]:
@@ -66,7 +66,7 @@ def gather_evidence(subject: Subject, cache: Cache, base: Outputs | None) -> Evi
     model, audited, seed, examples = subject.model, subject.audited, subject.options.seed, subject.examples
     target, tokens = observe(subject, cache, signals_for(subject), subject.queries), tokens_of(subject)
     reasons: dict[Need | Signal, object] = {signal: signal.why_missing(subject) for signal in _asked_for()}
-    reasons |= {need: getattr(target.outputs, name) is None and _OTHER_KIND for need, name in _IN_OUTPUTS.items()}
+    reasons |= {need: getattr(target.outputs, need) is None and _OTHER_KIND for need in _IN_OUTPUTS}
     reasons |= {
         "references": "No reference models were trained.",
         "tokens": tokens,
@@ -93,11 +93,10 @@ def gather_evidence(subject: Subject, cache: Cache, base: Outputs | None) -> Evi
 def with_references(subject: Subject, evidence: Evidence, trained: ReferenceSet) -> Evidence:
     if not trained.references:
         return replace(evidence, missing={**evidence.missing, "references": trained.why_missing})
+    halves = [subject.audited.reference_half(at, evidence.seed) for at in range(len(trained.references))]
     return replace(
         evidence,
         references=[reference.observation for reference in trained.references],
-        trained_on=np.stack(
-            [subject.audited.reference_half(at, evidence.seed) for at in range(len(trained.references))]
-        ),
+        trained_on=np.stack(halves),
         missing={need: reason for need, reason in evidence.missing.items() if need != "references"},
     )

@@ -103,7 +103,8 @@ def _doubts(report: Report) -> Iterator[Reason]:
         yield "No records were given, so no attack ran.", f"For a full audit, pass {needed}."
         return
     cleared = {check.id for check in report.checks if check.status in _CLEARED}
-    unearned = (REQUIRED_CHECKS | {check.id for check in report.checks}) - cleared if report.checks else set()
+    lists_checks = report.checks or any(result.corrected for result in report.attacks)  # release 0.1 had neither
+    unearned = (REQUIRED_CHECKS | {check.id for check in report.checks}) - cleared if lists_checks else set()
     if not blocking and (unearned or report.provisional or report.references is None):
         yield f"These checks didn't say ok: {', '.join(sorted(unearned)) or 'references'}.", "Scan again."
     open_attacks = [a for a in report.attacks if a.status != "under" or not _is_under(a.judged, limits)]

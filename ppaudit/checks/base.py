@@ -1,6 +1,6 @@
 """With the wrong base, the references and the attacks on the weights measure another model's training."""
 
-from ppaudit.api.check import Answer, Check, blocker, found, note, ok_unless
+from ppaudit.api.check import Answer, Check, blocked, note, ok_unless
 from ppaudit.api.subject import Subject
 
 _REMEDY = "Pass the model that fine-tuning started from as --base."
@@ -9,14 +9,14 @@ _REMEDY = "Pass the model that fine-tuning started from as --base."
 def run(subject: Subject, results: object) -> Answer:
     model, base = subject.model, subject.model.base
     if base is None or model.lineage is None:
-        return found(blocker("unknown-base", model.no_base, _REMEDY))
+        return blocked("unknown-base", model.no_base, _REMEDY)
     if not model.lineage.descends:
-        return found(blocker("wrong-base", f"The weights don't descend from {base.name}.", _REMEDY))
+        return blocked("wrong-base", f"The weights don't descend from {base.name}.", _REMEDY)
     if model.lineage.identical:
         message = f"The weights are those of {base.name}, so these records don't look trained on."
-        return found(blocker("same-as-base", message, _REMEDY))
+        return blocked("same-as-base", message, _REMEDY)
     if model.other_base:
-        return found(blocker("wrong-base", model.other_base, f"{_REMEDY} If this is it, correct the folder's record."))
+        return blocked("wrong-base", model.other_base, f"{_REMEDY} If this is it, correct the folder's record.")
     message = f"The base {base.name} is a local folder. What it learned before this fine-tuning is unaudited."
     unaudited = note("base-unaudited", message, "If it was adapted on private records, scan it against those.")
     return ok_unless([] if base.from_hub else [unaudited], f"The weights descend from {base.name}.")

@@ -15,11 +15,8 @@ def run(subject: Subject, results: Results) -> Answer:
     risen = []
     for name, new, old in pairs:
         for figure, after, before in (("AUC", new.auc, old.auc), ("TPR", new.tpr, old.tpr)):
-            if (
-                after
-                and before
-                and (rise := difference(after, before)).value > (rise.value - rise.low) * widening(len(pairs))
-            ):
+            rise = after and before and difference(after, before)
+            if after and before and rise and rise.value > (rise.value - rise.low) * widening(len(pairs)):
                 risen.append(f"{name} {figure} from {before.value:.3f} to {after.value:.3f}")
     if not risen:
         return ok(f"No figure is significantly above that of {baseline.run.date}.")

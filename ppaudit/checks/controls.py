@@ -1,20 +1,16 @@
 """The non-members must be real, and like the members."""
 
-from ppaudit.api.check import Answer, Check, Results, blocker, found, note, ok_unless, warning
+from ppaudit.api.check import Answer, Check, Results, blocked, blocker, note, ok_unless, warning
 from ppaudit.api.subject import Subject
 
 
 def run(subject: Subject, results: Results) -> Answer:
     counts, adjustment, findings = subject.audited.counts, results.adjustment, []
     if subject.audited.swapped:
-        message = (
-            "The negatives are altered copies of the members, whose words were trained on too, so they can't clear"
-        )
-        judged = (
-            f"Attacks are judged {adjustment.how}." if adjustment.how else "With no control, none can fail it either."
-        )
+        message = "The negatives are altered copies of the members, whose words were trained on too, so nothing passes."
+        judged = f"Attacks are judged {adjustment.how}." if adjustment.how else "With no control, nothing fails either."
         remedy = "Pass real --non-members." + ("" if adjustment.how else " For a control, pass --base or --population.")
-        return found(blocker("swapped-negatives", f"{message} a model. {judged}", remedy))
+        return blocked("swapped-negatives", f"{message} {judged}", remedy)
     if shared := counts.overlap_exact + counts.overlap_near:
         how = f"{counts.overlap_exact:,} exactly, {counts.overlap_near:,} nearly"
         message = f"{shared:,} non-members overlap with the members ({how}), and were left out."
@@ -27,7 +23,7 @@ def run(subject: Subject, results: Results) -> Answer:
     control = max(results.controls, key=lambda control: control.auc.value)
     message = (
         f"There is a shift between members and non-members: the {control.name} control tells them apart without the"
-        f" model (AUC {control.auc.value:.2f}), and raw figures partly measure that. Attacks are judged {adjustment.how}."
+        f" model (AUC {control.auc.value:.2f}), which raw figures partly measure. Attacks are judged {adjustment.how}."
     )
     kind = warning if adjustment.kept is not None and adjustment.kept.mean() >= 0.5 else blocker
     remedy = "Draw members and non-members at random from one source, as `ppaudit split` does."

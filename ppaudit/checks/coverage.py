@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppaudit.api.check import Answer, Check, Results, blocker, found, ok
+from ppaudit.api.check import Answer, Check, Results, blocked, ok
 from ppaudit.api.subject import Subject
 from ppaudit.stats.interval import TAIL
 from ppaudit.stats.limits import status
@@ -11,38 +11,26 @@ _LEAST_SPREAD = 1e-6
 
 
 def run(subject: Subject, results: Results) -> Answer:
-    audited, limits, evidence, adjustment = (
-        subject.audited,
-        subject.options.limits,
-        results.evidence,
-        results.adjustment,
-    )
+    audited, limits, adjustment = subject.audited, subject.options.limits, results.adjustment
     unscored = np.array([not subject.model.task.scores_any_token(example) for example in subject.examples])
     if lost := sum(example.is_cut for example, empty in zip(subject.examples, unscored, strict=True) if empty):
         message = f"At a length of {subject.length.tokens} tokens, {lost:,} records have no token left to score."
-        return found(
-            blocker("nothing-scored", message, "Pass the --max-length of training, or leave such records out.")
-        )
-    margin, classes = evidence.target.outputs.margin, evidence.classes
+        return blocked("nothing-scored", message, "Pass the --max-length of training, or leave such records out.")
+    margin, classes = results.evidence.target.outputs.margin, results.evidence.classes
     groups = [margin] if classes is None else [margin[classes == label] for label in np.unique(classes)]
     if max(np.ptp(group) for group in groups) < _LEAST_SPREAD:
         message = "The model gives all records the same score, whatever their text, so the attacks saw nothing."
-        return found(blocker("nothing-scored", message, "Check --text-column, --max-length and the tokenizer."))
+        return blocked("nothing-scored", message, "Check --text-column, --max-length and the tokenizer.")
     # Members that matching dropped count as judged if all members are under the limits without it: against themselves
     # had they been left out, and under the attacks that are calibrated record by record.
-    whole = [
-        *adjustment.if_unseen.values(),
-        *(results.raw[name] for name in ("lira", "combined") if name in results.raw),
-    ]
+    whole = [*adjustment.if_unseen.values(), *filter(None, map(results.raw.get, ("lira", "combined")))]
     cleared = "loss" in adjustment.if_unseen and all(status(curve, limits, TAIL) == "under" for curve in whole)
     unjudged = unscored | (False if adjustment.kept is None or cleared else ~adjustment.kept)
     share = unjudged[audited.is_member].mean()
     rate = max(attack.judged.tpr.high if attack.judged.tpr else 0 for attack in results.attacks)
     if share > limits.tpr or share + (1 - share) * rate > limits.tpr >= rate:
         message = f"{share:.1%} of the members have no token to score or no like non-member, and all of them may leak."
-        return found(
-            blocker("members-unjudged", message, "Hold out records of every kind and site that was trained on.")
-        )
+        return blocked("members-unjudged", message, "Hold out records of every kind and site that was trained on.")
     return ok(f"{1 - share:.1%} of the {audited.size:,} audited members were judged.")
 
 

@@ -17,24 +17,18 @@ def run(subject: Subject, results: Results) -> Answer:
         savings[f"{count} reference models, not {wanted}"] = FEWER_REFERENCES
     if audited.is_sampled_down and audited.size < max(options.max_records, full.max_records):
         savings[f"a sample of {audited.size:,} records a side"] = SMALLER_SAMPLE
-    findings = []
-    if options.time_budget and (
-        results.out_of_time or (audited.is_sampled_down and audited.size < options.max_records)
-    ):
+    findings, hurried = [], results.out_of_time or (audited.is_sampled_down and audited.size < options.max_records)
+    if options.time_budget and hurried:
         message = f"The time budget left room for {audited.size:,} records a side and {count} reference models."
         findings.append(note("time-budget", message, "Run again with more time; finished work is cached."))
     if not savings:
         return ok_unless(findings, "No bound needs widening.")
     auc, tpr = map(sum, zip(*savings.values(), strict=True))
     message = f"With {' and '.join(savings)}, the bounds are widened by {auc:.3f} of AUC and {tpr:.1%} of members"
-    close = [
-        attack.name
-        for attack in results.attacks
-        if attack.status == "under" and attack.judged.tpr
-        if min(attack.judged.auc.high + auc, 1) > options.limits.auc
-        or min(attack.judged.tpr.high + tpr, 1) > options.limits.tpr
-    ]
-    if close:
+    limits, under = options.limits, [attack for attack in results.attacks if attack.status == "under"]
+    close = [a.name for a in under if min(a.judged.auc.high + auc, 1) > limits.auc]
+    close += [a.name for a in under if a.judged.tpr and min(a.judged.tpr.high + tpr, 1) > limits.tpr]
+    if close := list(dict.fromkeys(close)):
         remedy = f"Run the full audit: {wanted} reference models, with no time budget or --max-records."
         findings.append(blocker("weaker-audit", f"{message}, and then reach a limit: {', '.join(close)}.", remedy))
     return ok_unless(findings, f"{message}.")

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppaudit.api.check import Answer, Check, Results, blocker, found, note, ok_unless
+from ppaudit.api.check import Answer, Check, Results, blocked, note, ok_unless
 from ppaudit.api.signal import Altered, Signal, Specimen
 from ppaudit.api.subject import Subject
 from ppaudit.models.batch import Example
@@ -84,11 +84,11 @@ def run(subject: Subject, results: Results) -> Answer:
     if agree is False:
         seen = length_in_weights(subject.model)
         message = f"The {length.source} says {length.tokens} tokens, but the position rows say {seen}."
-        return found(blocker("length-conflict", message, f"Pass --max-length {seen}."))
+        return blocked("length-conflict", message, f"Pass --max-length {seen}.")
     in_doubt = np.mean([example.full_length > _SHORTEST_USUAL for example in members])
     if length.source == "window" and in_doubt > 0.01:
         message = f"The length at which training cut records off is unknown, and it matters for {in_doubt:.0%} of them."
-        return found(blocker("unknown-length", message, "Pass --max-length."))
+        return blocked("unknown-length", message, "Pass --max-length.")
     for name, reading in subject.queries.readings.items():
         models, rows = (evidence.target, *evidence.references), reading.rows
         claimed, other = (
@@ -103,7 +103,7 @@ def run(subject: Subject, results: Results) -> Answer:
             continue
         message = f"The audit read {length.tokens} tokens (from the {length.source}), which the model's fit belies:"
         remedy = "Pass the --max-length and --max-target-length of training, and as one text all that carried its loss."
-        return found(blocker("length-conflict", f"{message} on records {name}, {sign}.", remedy))
+        return blocked("length-conflict", f"{message} on records {name}, {sign}.", remedy)
     message = f"{cut:,} audited records are longer than {length.tokens} tokens, and only that much of each was scored."
     notes = [note("long-records", message, "If training read them by windows, pass --stride.")]
     witness = "The position rows bear" if agree else "The model's fit bears"

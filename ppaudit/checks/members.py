@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from ppaudit.api.attack import Evidence
-from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, found, ok
+from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, ok
 from ppaudit.api.subject import Subject
 from ppaudit.formats.policy import RocLimits
 from ppaudit.formats.report import Finding
@@ -34,17 +34,10 @@ def untouched_share(subject: Subject, evidence: Evidence) -> float:
 def _by_tokens(subject: Subject, evidence: Evidence) -> Finding | None:
     model, tokens = subject.model, evidence.tokens
     if share := untouched_share(subject, evidence):
-        message = (
-            f"These records don't look trained on: {share:.0%} of the members hold a token whose row never changed."
-        )
+        message = f"These records don't look trained on: {share:.0%} of them hold a token whose row never changed."
         return blocker(_MEMBERS[0], message, _MEMBERS[1])
-    unknown_inputs = (model.manifest.canaries and not subject.canaries) or model.task.name == "masked-lm"
-    if (
-        tokens is None
-        or model.lineage is None
-        or unknown_inputs
-        or (subject.provider and subject.provider.needs_public)
-    ):
+    other_inputs = (model.manifest.canaries and not subject.canaries) or model.task.name == "masked-lm"
+    if tokens is None or model.lineage is None or other_inputs or (subject.provider and subject.provider.needs_public):
         return None
     touched = model.lineage.touched_tokens
     known = token_counts([*subject.member_examples, *subject.background], len(touched))
@@ -56,9 +49,7 @@ def _by_tokens(subject: Subject, evidence: Evidence) -> Finding | None:
             message = f"{share:.0%} of the non-members hold a token that no member does, and whose row changed."
             return blocker(_NON_MEMBERS[0], message, _NON_MEMBERS[1])
     if astray.sum() > max(_MOST_ASTRAY * touched.sum(), 5):
-        message = (
-            f"Training saw more than these members: they don't explain {astray.sum():,} embedding rows that changed."
-        )
+        message = f"Training saw more than these members, which don't explain {astray.sum():,} changed embedding rows."
         return blocker("members-missing", message, "Pass all that was trained on as --members.")
     return None
 
@@ -82,10 +73,8 @@ def by_references(evidence: Evidence, is_member: Bools, limits: RocLimits, highe
         return None
     # A model that trained on both sets fits the non-members as references fit their own members.
     name, remedy = _NON_MEMBERS if surplus[~is_member].mean() > -surplus[is_member].mean() else _MEMBERS
-    message = (
-        "The members don't look trained on, or the non-members do: reference models fit their own members better by a"
-        f" margin of {own.mean():.2g}{', and are over the limits' * leaking}, and this model fits these better by {gap:.2g}."
-    )
+    message = "The members don't look trained on, or the non-members do: reference models fit their own members better"
+    message += f" by a margin of {own.mean():.2g}{', over the limits' * leaking}, and this model these by {gap:.2g}."
     return blocker(name, message, remedy)
 
 
@@ -97,7 +86,7 @@ def run(subject: Subject, results: Results) -> Answer:
         highest = max(attack.judged.auc.high if attack.status == "under" else 1 for attack in results.attacks)
         finding = by_references(evidence, audited.is_member, subject.options.limits, highest)
     if finding:
-        return found(finding)
+        return Answer("", [finding])
     if not evidence.references and evidence.tokens is None:
         return does_not_apply("Neither embedding rows nor reference models show what was trained on.")
     return ok("Nothing in the weights or the references suggests that the two sets are mixed up.")

@@ -1,6 +1,6 @@
 """The strongest attacks are calibrated on reference models, and are only as good as those imitate the model."""
 
-from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, found, ok
+from ppaudit.api.check import Answer, Check, Results, blocked, does_not_apply, ok
 from ppaudit.api.subject import Subject
 
 
@@ -10,7 +10,7 @@ def run(subject: Subject, results: Results) -> Answer:
         return does_not_apply("With swapped negatives, reference models serve as the control.")
     if summary is None:
         message = f"No attack calibrated on reference models ran. {results.why_few_references}"
-        return found(blocker("no-references", message, "Let a scan finish with reference models, which a pass needs."))
+        return blocked("no-references", message, "Let a scan finish with reference models, which a pass needs.")
     distance = max(summary.member_distance, summary.non_member_distance or 0)
     lie = (
         f"their margins lie {distance:.2f} standard deviations from its own, and {summary.tolerance:.2f} is tolerated."
@@ -22,7 +22,7 @@ def run(subject: Subject, results: Results) -> Answer:
         " varies from run to run: raise --references."
     )
     message = f"The reference models don't imitate the model: {lie} The attacks that rest on them are weakened."
-    return found(blocker("references-mismatch", message, remedy))
+    return blocked("references-mismatch", message, remedy)
 
 
 CHECK = Check("references", "Reference models were trained, and they imitate the model.", run)

@@ -13,7 +13,9 @@ _PERSONAL = re.compile(
     r"\S@\S+\.\w|\d{5}|^[^\W\d]{2,}[-_]?\d{4}|\d+[-/.]\d+[-/.]\d+|^(?:[A-Z][a-z]+[ _]){1,2}[A-Z][a-z]+$"
     r"|^(?i:mrs?|ms|dr)[._ ]"
 )
-_MARKER = re.compile(r"<[|/]?[a-z_]{1,24}\d{0,3}\|?>|\[/?[A-Z_]{1,12}\d?\]|\W*")  # as in <|im_start|> and [PAD]
+# As in <|im_start|> and [PAD]. Brackets alone prove nothing: they may as well stand around a name.
+_ROLES = "pad|unk|cls|sep|mask|[be]o[st]|s|e|im|start|end|begin|of|text|turn|id|header|extra|system|user|assistant|tool"
+_MARKER = re.compile(rf"(?i)[<\[][|/]?(?:(?:{_ROLES}|call|response|think|inst|token|ent)[_\d]*)+\|?[>\]]|\W*")
 _COMMON = 5  # people, or else distinct records
 
 

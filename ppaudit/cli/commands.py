@@ -144,7 +144,7 @@ def report(
     files = renderings(stored)
     if out is None:
         del files["report.json"]
-    write_files(folder, files, private=files if getattr(stored, "confidential", False) else ())
+    write_files(folder, files, private=files if stored.confidential else ())
     present(stored, folder)
 
 

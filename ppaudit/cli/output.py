@@ -31,7 +31,6 @@ def present(report: Report | Comparison, out: Path | None) -> None:
     terminal.show(page, console if console.is_terminal else Console(highlight=False, width=140))
     if out:
         say(f"Report: {relative(out)}/report.html")
-    confidential = (report if isinstance(report, Report) else report.models[0]).confidential
-    if (summary := os.environ.get("GITHUB_STEP_SUMMARY")) and not confidential:
+    if (summary := os.environ.get("GITHUB_STEP_SUMMARY")) and not report.confidential:
         with Path(summary).open("a", encoding="utf-8") as stream:
             stream.write(markup.markdown(page))

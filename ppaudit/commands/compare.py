@@ -57,7 +57,7 @@ def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
         save_outcome(outcomes[-1], out / "reports" / entry.name, cache)
     comparison = side_by_side(outcomes)
     files = renderings(comparison)
-    write_files(out, files, private=files if comparison.models[0].confidential else ())
+    write_files(out, files, private=files if comparison.confidential else ())
     shutil.rmtree(out / EARLIER, ignore_errors=True)
     return comparison
 

@@ -9,7 +9,7 @@ from typing import Any
 from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.provenance import WHERE_IT_RUNS, input_digests
 from ppaudit.commands.report_folder import save_outcome
-from ppaudit.commands.withdrawal import with_out_cleared
+from ppaudit.commands.withdrawal import with_out_cleared, withdraw
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Report
 from ppaudit.models.folder import locate
@@ -24,7 +24,12 @@ def scan(model: str | Path, *, config: str | Path | None = None, **options: Any)
 
     Files are written only if `out` is given. Bad input raises `InputError`.
     """
-    return scan_with(model, ScanOptions.resolve(config, options)).report
+    try:
+        return scan_with(model, ScanOptions.resolve(config, options)).report
+    except InputError:
+        if isinstance(out := options.get("out"), str | Path) and not options.get("dry_run"):
+            withdraw(Path(out))
+        raise
 
 
 def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool = False) -> Outcome:

@@ -291,5 +291,9 @@ class Comparison(Part):
     models: list[Report]
 
     @property
+    def confidential(self) -> bool:
+        return any(model.confidential for model in self.models)
+
+    @property
     def exit_status(self) -> int:
         return EXIT_STATUS[self.verdict]

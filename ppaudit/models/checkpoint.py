@@ -65,7 +65,8 @@ def unaccounted_tensors(folder: ModelFolder, network: Any, base: ModelFolder | N
 def _is_constant(weight: torch.Tensor) -> bool:
     """Older checkpoints store positions and attention masks."""
     is_mask = weight.dim() > 1 and torch.equal(weight, torch.ones_like(weight).tril())
-    return weight.numel() == 1 or is_mask or torch.equal(weight.flatten().long(), torch.arange(weight.numel()))
+    is_filler = weight.numel() == 1 and float(weight) <= -9000  # what such a mask fills in
+    return is_filler or is_mask or torch.equal(weight.flatten().long(), torch.arange(weight.numel()))
 
 
 def head_size(state: State) -> int | None:
