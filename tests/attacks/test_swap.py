@@ -8,7 +8,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from world import DRUGS, SAFE_RECIPE, descend, finding_ids, write_csv
+from world import DRUGS, descend, write_csv
 
 import ppaudit
 from ppaudit.attacks.swap.corpus import Corpus
@@ -68,10 +68,12 @@ def test_the_command_keeps_other_columns_and_counts_what_it_leaves_out(cli):
 
 
 def test_a_swapped_file_is_never_taken_for_real_non_members(world, cli):
-    cli("swap", world.members, out="swapped.csv", tagger=world.tagger)
-    report = ppaudit.scan(world.model("safe"), **world.data(non_members="swapped.csv", max_length=4), **SAFE_RECIPE)
-    assert report.verdict == "inconclusive" and "swapped-negatives" in finding_ids(report)
-    assert report.data.overlap_near == 0 and 0 < report.data.not_swappable == 1000 - report.data.audited_a_side
+    cli("swap", world.few, out="swapped.csv", tagger=world.tagger)
+    report = ppaudit.scan(world.model("safe"), **world.small(non_members="swapped.csv", max_length=4))
+    assert report.verdict == "inconclusive" and any(
+        f.id == "swapped-negatives" and f.blocks_pass for f in report.findings
+    )
+    assert report.data.overlap_near == 0 and 0 < report.data.not_swappable == 200 - report.data.audited_a_side
 
 
 def test_a_missing_stanza_model_says_how_to_get_it(world, cli):

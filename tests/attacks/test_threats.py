@@ -24,9 +24,13 @@ def test_hidden_slots_are_inferred_only_for_members(world):
         for name, listed in world.rows.items()
     }
     files = {name: write_csv(Path(f"{name}.csv"), listed) for name, listed in rows.items()}
-    fine_tune(world.base(), Path("model"), rows["members"], epochs=10, rate=1e-2)
+    fine_tune(world.base("shallow"), Path("model"), rows["members"], epochs=10, rate=1e-2)
     options = world.small(
-        **files, tagger=world.tagger, threats="attribute-inference", limits={"threats": {"attribute-inference": 0.03}}
+        "shallow",
+        **files,
+        tagger=world.tagger,
+        threats="attribute-inference",
+        limits={"threats": {"attribute-inference": 0.03}},
     )
     leak = by_name(ppaudit.scan("model", **options | {"population": None}))["attribute-inference"]
     control = by_name(ppaudit.scan("model", **options | {"members": files["population"], "population": None}))[
@@ -55,8 +59,8 @@ def test_a_model_is_copied_by_relevant_queries_only(world):
     ]
     found = {}
     for name, rows in {"relevant": world.rows["population"][:300], "nonsense": nonsense}.items():
-        options = world.small(population=write_csv(Path(f"{name}.csv"), rows), threats="model-extraction")
-        found[name] = by_name(ppaudit.scan(world.model("safe"), **options))
+        options = world.small("shallow", population=write_csv(Path(f"{name}.csv"), rows), threats="model-extraction")
+        found[name] = by_name(ppaudit.scan(world.model("shallow-safe"), **options))
     copied = found["relevant"]["model-extraction"]
     assert copied.result.low > 0.8 > copied.baseline and len(copied.details) == 3
     assert found["nonsense"]["model-extraction"].result.low < copied.baseline + 0.1
@@ -64,8 +68,8 @@ def test_a_model_is_copied_by_relevant_queries_only(world):
 
 
 def test_reconstruction_and_its_defences(world, cli):
-    cli("train", "federated", base=world.base(), members=world.few, rounds=1, out="model")
-    threat = by_name(ppaudit.scan("model", **world.small(threats="reconstruction")))["reconstruction"]
+    cli("train", "federated", base=world.base("shallow"), members=world.few, rounds=1, out="model")
+    threat = by_name(ppaudit.scan("model", **world.small("shallow", threats="reconstruction")))["reconstruction"]
     found = details(threat)
     assert threat.result.value >= 0.95 > 0.5 > threat.baseline
     for defence in ("tokens, frozen embeddings", "tokens, client DP at ε = 8"):
@@ -74,20 +78,23 @@ def test_reconstruction_and_its_defences(world, cli):
 
 
 def poisoned(world, **settings):
-    provider = FedAvg(rounds=10, epochs=1, learning_rate=5e-3, freeze_embeddings=True, **settings)
-    train(provider, TrainOptions(base=world.base(), members=world.members, out="model"))
-    found = by_name(ppaudit.scan("model", **world.small(members=world.members, threats="poisoning")))
+    """The clients start from a model that knows the task, so a few rounds are enough."""
+    base = world.model("shallow-safe")
+    members = write_csv(Path("members.csv"), world.rows["members"][:480])
+    provider = FedAvg(epochs=1, learning_rate=1e-2, freeze_embeddings=True, **settings)
+    train(provider, TrainOptions(base=base, members=members, out="model"))
+    found = by_name(ppaudit.scan("model", **world.small(base=base, members=members, threats="poisoning")))
     return details(found["label-flipping"]), details(found["backdoor"])
 
 
 def test_a_poisoned_majority_wins_under_every_rule(world):
-    flips, backdoor = poisoned(world, clients=5, poisoned_share=0.6)
+    flips, backdoor = poisoned(world, clients=4, poisoned_share=0.75, rounds=8)
     for rule in ("mean", "median", "trimmed-mean"):
         assert flips[rule].result.low > 0.5 and backdoor[rule].result.low > 0.9
 
 
 def test_a_lone_poisoner_wins_under_the_mean_and_not_under_the_median(world):
-    flips, backdoor = poisoned(world, clients=20, poisoned_share=0.05, batch_size=16)
+    flips, backdoor = poisoned(world, clients=12, poisoned_share=0.08, rounds=7, batch_size=20)
     assert backdoor["mean"].result.low > 0.7 and backdoor["median"].result.value < backdoor["median"].baseline + 0.25
     assert flips["median"].result.value == pytest.approx(0, abs=0.05)
 

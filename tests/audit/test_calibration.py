@@ -16,10 +16,10 @@ def calibration(repository):
 @pytest.fixture(scope="module")
 def unseen(world, calibration):
     return calibration.Unseen.read(
-        world.model(),
+        world.model("shallow"),
         world.non_members,
         world.population,
-        world.base(),
+        world.base("shallow"),
         world.tagger,
         epochs=2,
         learning_rate=5e-3,

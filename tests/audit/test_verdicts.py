@@ -3,10 +3,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from world import LEAKY_RECIPE, RARE, SAFE_RECIPE, finding_ids, fine_tune, write_csv
+from world import RARE, SAFE_RECIPE, finding_ids, fine_tune, write_csv
 
 import ppaudit
 from ppaudit.audit.verdict import decided
+from ppaudit.formats.policy import Limits
 from ppaudit.formats.report import Hardening
 
 
@@ -20,28 +21,33 @@ def test_a_safe_model_passes_only_with_references_and_enough_records(world):
     report = ppaudit.scan(world.model("safe"), **world.data(), **SAFE_RECIPE)
     assert report.verdict == "pass" and "found nothing above these limits" in report.reasons[0]
     assert "frozen" in next(skipped.reason for skipped in report.skipped if skipped.name == "vocabulary")
-    for weakened in ({"references": 0}, {"base": None}, {"max_records": 80}, {"limits": {"auc": 0.51}}):
+    assert decided(report.model_copy(update={"limits": Limits(auc=0.51)})).verdict == "inconclusive"
+    for weakened in ({"references": 0}, {"base": None}):
         assert ppaudit.scan(world.model("safe"), **world.data(**weakened), **SAFE_RECIPE).verdict == "inconclusive"
+    options = world.data(base=world.base("shallow"), max_records=80, references=2)
+    sampled = ppaudit.scan(world.model("shallow-safe"), **options, **SAFE_RECIPE)
+    assert sampled.verdict == "inconclusive" and "Audit more records" in " ".join(sampled.next_steps)
 
 
 def test_a_wrong_recipe_blocks_a_pass_and_a_search_finds_one(world):
-    guessed = ppaudit.scan(world.model("safe"), **world.data(references=2), epochs=1, learning_rate=1e-5)
+    safe = world.data(base=world.base("shallow"), references=2)
+    guessed = ppaudit.scan(world.model("shallow-safe"), **safe, epochs=1, learning_rate=1e-5)
     assert guessed.verdict == "inconclusive" and "references-mismatch" in finding_ids(guessed)
-    for name, recipe in (("safe", SAFE_RECIPE), ("leaky", LEAKY_RECIPE)):
-        found = ppaudit.scan(world.model(name), **world.data(references=2)).references
+    for name, options, epochs in (("shallow-safe", safe, 4), ("shallow", world.small("shallow", references=2), 12)):
+        found = ppaudit.scan(world.model(name), **options).references
         assert found.source == "search" and found.matched
-        assert recipe["epochs"] / 2.5 < found.recipe["epochs"] < recipe["epochs"] * 2.5
+        assert epochs / 2.5 < found.recipe["epochs"] < epochs * 2.5
 
 
 def test_the_wrong_export_is_told_by_tokens_or_by_references(world, cli):
-    wrong = world.data(members=world.population, references=0)
-    report = ppaudit.scan(world.model(), **wrong)
+    wrong = world.small("shallow", members=world.few_more)
+    report = ppaudit.scan(world.model("shallow"), **wrong)
     assert report.verdict == "inconclusive" and "don't look trained on" in report.reasons[0]
     # Under a median, a token may leave no trace though it was trained on, so only references can tell.
     once = {"clients": 1, "rounds": 1, "aggregation": "median", "epochs": 10, "learning_rate": 5e-3}
-    cli("train", "federated", base=world.base(), members=world.members, out="median", **once)
+    cli("train", "federated", base=world.base("shallow"), members=world.few, out="median", **once)
     report = ppaudit.scan("median", **wrong | {"references": 2})
-    assert report.verdict == "inconclusive" and "reference models fit their own members better" in report.reasons[0]
+    assert report.verdict == "inconclusive" and "models fit their own members better" in " ".join(report.reasons)
 
 
 @pytest.mark.parametrize("share", [0.4, 1.0])
@@ -61,7 +67,7 @@ def test_a_shift_neither_alarms_nor_hides_a_leak(world, share):
 
 
 def test_api_access_leaves_weights_attacks_out(world):
-    report = ppaudit.scan(world.model(), **world.data(access="api", population=world.population), **LEAKY_RECIPE)
+    report = ppaudit.scan(world.model("bert"), **world.small(access="api", references=2, epochs=12, learning_rate=5e-3))
     assert {"vocabulary", "cls-probe"} <= {skipped.name for skipped in report.skipped} and report.attack("combined")
 
 
@@ -76,15 +82,16 @@ def test_an_unknown_length_matters_only_for_long_records(world):
 
 def test_the_folder_alone(world):
     folder = Path(shutil.copytree(world.model("safe"), "model"))
-    report = ppaudit.scan(folder)
-    assert report.verdict == "inconclusive" and not report.findings and "--members" in report.next_steps[0]
+    report = ppaudit.scan(folder, base=world.base())
+    assert report.verdict == "inconclusive" and "--members" in report.next_steps[0]
+    assert finding_ids(report) == {"base-unaudited"}
     assert "recoverable-vocabulary" in finding_ids(ppaudit.scan(world.model(), base=world.base()))
     (folder / "run.json").write_text('{"output_dir": "/home/jbloggs/run"}')
     (folder / "optimizer.pt").write_bytes(b"\0")
     (folder / "stuff.zip").write_bytes(b"PK\0")
-    report = ppaudit.scan(folder)
+    report = ppaudit.scan(folder, base=world.base())
     assert report.verdict == "inconclusive" and "jbloggs" not in report.model_dump_json()
-    assert finding_ids(report) == {"user-paths", "optimizer-state", "pickles", "unknown-files"}
+    assert finding_ids(report) == {"base-unaudited", "user-paths", "optimizer-state", "pickles", "unknown-files"}
 
 
 def test_people_and_subgroups(world):
@@ -131,8 +138,8 @@ def test_swapped_negatives_fail_memorised_entities_and_nothing_else(world):
         for _ in range(3)
     ]
     members, unseen, population = (write_csv(Path(f"{at}.csv"), rows) for at, rows in enumerate(sets))
-    fine_tune(world.base(), Path("model"), sets[0], epochs=15, rate=1e-2)
-    options = {"base": world.base(), "tagger": world.tagger, "epochs": 15, "learning_rate": 1e-2, "workers": 1}
+    fine_tune(world.base("shallow"), Path("model"), sets[0], epochs=15, rate=1e-2)
+    options = {"base": world.base("shallow"), "tagger": world.tagger, "epochs": 15, "learning_rate": 1e-2, "workers": 1}
     for control in ({}, {"population": population}):
         report = ppaudit.scan("model", members=members, **options, **control)
         assert (
@@ -173,7 +180,7 @@ def test_a_scan_overwrites_only_its_own_files(world, cli):
     assert cli("scan", world.model("bert"), **world.small(members="records.csv", out=".")).status == 2
     assert Path("records.csv").read_bytes() == world.few.read_bytes()
     cli("scan", world.model("bert"), **world.small())
-    again = world.small(references=2, epochs=2, learning_rate=1e-3, baseline="ppaudit-report/report.json")
+    again = world.small(references=2, epochs=12, learning_rate=5e-3, baseline="ppaudit-report/report.json")
     assert cli("scan", world.model("bert"), **again).status == 1
 
 

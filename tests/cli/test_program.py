@@ -19,7 +19,7 @@ from ppaudit.cli.commands import app
 from ppaudit.defenses import providers
 from ppaudit.formats.manifest import Manifest
 from ppaudit.formats.options import ScanOptions
-from ppaudit.formats.stored import read_any_report, read_report
+from ppaudit.formats.stored import read_report
 from ppaudit.training.canaries import read_canaries
 
 COMMANDS = [[], *([name] for name in typer.main.get_command(app).commands), *(["train", name] for name in providers())]
@@ -109,53 +109,30 @@ print([main(["split", name, "--out", "out"]) for name in ("wide.csv", "long.json
     assert all(cause in ran.stderr for cause in ("10,000 columns", "1,000,000 characters", "nested", "2 GB"))
 
 
-def test_a_scan_of_local_files_opens_no_connection(world):
-    options = world.small(references=2, epochs=1, learning_rate=1e-3, cache="cache")
+def test_without_the_hub_a_name_is_a_clear_error(cli):
+    ran = cli("scan", "some/model")
+    assert ran.status == 2 and "the hub didn't supply it" in ran.err
+
+
+def test_a_plugin_adds_an_attack_and_a_provider_and_no_connection_is_opened(world, repository, tmp_path):
+    """One process serves both, since each needs a fresh one."""
+    source = shutil.copytree(repository / "examples/plugin", tmp_path / "source")
+    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", "site", str(source)]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    training = {"base": world.base(), "members": world.few, "epochs": 1, "learning_rate": 5e-3, "out": "model"}
     code = f"""
 import os, sys
 network = ("socket.connect", "socket.getaddrinfo", "socket.sendto")
 sys.addaudithook(lambda event, _: os._exit(9) if event in network else None)
 del os.environ["HF_HUB_OFFLINE"]
 from ppaudit.cli.main import main
-sys.exit(main({["scan", str(world.model("bert")), *flags(options)]}))
+main({["train", "wise-ft", *flags(training)]})
+sys.exit(main({["scan", "model", *flags(world.small(references=2))]}))
 """
-    assert python(code).returncode == 1
-
-
-def test_without_the_hub_a_name_is_a_clear_error_and_the_demo_still_runs(tmp_path):
-    offline = os.environ | {"HF_HOME": str(tmp_path / "empty")}
-    code = "from ppaudit.cli.main import main; print(main(['scan', 'some/model']), main(['demo', '--records', '60']))"
-    ran = python(code, env=offline)
-    assert (
-        ran.stdout.splitlines()[-1] == "2 0"
-        and "the hub didn't supply it" in ran.stderr
-        and "locally built" in ran.stderr
-    )
-    assert [model.name for model in read_any_report(Path("ppaudit-demo/comparison")).models] == [
-        "teacher",
-        "student",
-        "fedavg",
-        "dp",
-    ]
-    assert "ppaudit-demo/report/report.html" in ran.stdout
-
-
-def test_a_plugin_adds_an_attack_and_a_provider(world, repository, tmp_path):
-    source = shutil.copytree(repository / "examples/plugin", tmp_path / "source")
-    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", "site", str(source)]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    train = [
-        "train",
-        "wise-ft",
-        *flags({"base": world.base(), "members": world.few, "learning_rate": 5e-3, "out": "model"}),
-    ]
-    code = (
-        f"from ppaudit.cli.main import main; main({train});"
-        f" main({['scan', 'model', *flags(world.small(references=2))]})"
-    )
     ran = python(code, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    assert ran.returncode == 1, ran.stderr
     report = read_report(Path("ppaudit-report"))
-    assert report.references.provider == "wise-ft" and report.attack("blanked"), ran.stderr
+    assert report.references.provider == "wise-ft" and report.attack("blanked")
     assert all(len(path.read_text().splitlines()) < 40 for path in source.glob("*.py"))
 
 
@@ -164,6 +141,7 @@ def test_the_ci_examples_gate_a_release(world, repository):
     Path("ppaudit.toml").write_text(
         f'members = "{world.few}"\nnon_members = "{world.few_others}"\nbase = "{world.base()}"\nreferences = 0'
     )
+    ppaudit.scan("model")  # the jobs are then answered from the cache, without importing torch
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"PATH": path, "GITHUB_OUTPUT": "output", "GITHUB_STEP_SUMMARY": "summary"}
     action = yaml.safe_load((repository / "action.yml").read_text())

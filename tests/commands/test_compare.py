@@ -11,19 +11,20 @@ STUDY = """
 members = "members.csv"
 non_members = "non_members.csv"
 proxy = "population.csv"
-base = "base-bert"
+base = "base-shallow"
 references = 2
 workers = 1
 
 [[models]]
 provider = "teacher"
-epochs = 6
+epochs = 2
 learning_rate = 5e-3
 
 [[models]]
 name = "student"
 provider = "graft"
-layers = 1
+layers = 0
+epochs = 0.5
 
 [[models]]
 name = "frozen"
@@ -35,7 +36,7 @@ freeze_embeddings = true
 
 
 def test_a_study_recommends_shares_teachers_and_resumes(world, cli):
-    world.base()
+    world.base("shallow")
     Path("study.toml").write_text(STUDY)
     ran = cli("compare", "study.toml", data=world.root, out="out", cache="cache")
     comparison = read_any_report(Path("out"))

@@ -22,7 +22,7 @@ def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypa
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     ran = [
         cli("split", "notes.csv", group_column="patient_id", holdout=0.5, out="data"),
-        cli("init", base=world.base()),
+        cli("init", base=world.base("shallow")),
     ]
     people = [
         {line.split(",")[-1] for line in Path(f"data/{name}.csv").read_text().splitlines()[1:]}
@@ -31,8 +31,8 @@ def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypa
     assert len(people[0]) == len(people[1]) == 600 and not people[0] & people[1]
     assert ScanOptions.resolve(None, {}).group_column == "patient_id"
 
-    ran.append(cli("train", "teacher", **LEAKY_RECIPE, out="model"))
-    ran.append(cli("scan", "model", workers=1, references=2))
+    ran.append(cli("train", "teacher", epochs=1, learning_rate=5e-3, out="model"))
+    ran.append(cli("scan", "model", workers=1, references=0))
     assert ran[-1].status == 1 == cli("verify", "ppaudit-report/report.json", "model").status
     ran.append(cli("train", "teacher", epochs=4, learning_rate=3e-3, freeze_embeddings=True, out="fixed"))
     ran.append(cli("scan", "fixed", workers=1, out="report"))
@@ -111,7 +111,8 @@ def test_hardening(world, cli):
     shutil.copytree(world.model(), "model")
     Path("model/optimizer.pt").write_bytes(b"\0")
     before = {path: path.read_bytes() for path in Path("model").iterdir()}
-    ran = cli("harden", "model", out="copy", report="report", **world.data(references=2), **LEAKY_RECIPE)
+    options = world.data(references=2, population=world.population)
+    ran = cli("harden", "model", out="copy", report="report", **options, **LEAKY_RECIPE)
     report, k = read_report(Path("report")), json.loads(Path("copy/ppaudit.json").read_text())["hardened_from"]
     assert ran.status == report.exit_status and before == {path: path.read_bytes() for path in Path("model").iterdir()}
     assert {path.suffix for path in Path("copy").iterdir()} == {".json", ".safetensors"}

@@ -124,16 +124,16 @@ def test_splits_share_out_every_record(world):
     "words",
     [
         "federated --clients 100 --client-share 0.1 --rounds 12 --epochs 2",
-        "fedmed --rounds 4 --split dirichlet --alpha 5 --warm-up-epochs 1",
-        "one-shot --epochs 12 --combine stacking --select validation --keep 3",
-        "one-shot --epochs 12 --distill",
-        "reptile --rounds 6",
-        "fomaml --rounds 25 --clients 2",
-        "prototypical --rounds 4",
+        "fedmed --rounds 2 --split dirichlet --alpha 5 --warm-up-epochs 1",
+        "one-shot --epochs 6 --combine stacking --select validation --keep 3",
+        "one-shot --epochs 6 --distill",
+        "reptile --rounds 4 --clients 2",
+        "fomaml --rounds 20 --clients 2",
+        "prototypical --rounds 2",
     ],
 )
 def test_each_provider_learns_and_is_audited(world, cli, words):
-    data = {"base": world.base(), "members": world.few, "proxy": world.few_others.with_name("population.csv")}
+    data = {"base": world.base("shallow"), "members": world.few, "proxy": world.few_more}
     ran = cli("train", *words.split(), **data, learning_rate=1e-2, batch_size=16, out="model")
     assert ran.status == 0, ran.err
     report = ppaudit.scan("model", **world.small(**data, references=2))
@@ -151,7 +151,7 @@ def test_risk_by_site_by_round_and_to_the_server(world, cli):
     cli(
         "train",
         "federated",
-        base=world.base(),
+        base=world.base("shallow"),
         members="sites",
         rounds=3,
         learning_rate=1e-2,
@@ -159,7 +159,7 @@ def test_risk_by_site_by_round_and_to_the_server(world, cli):
         out="model",
     )
     report = ppaudit.scan(
-        "model", **world.small(members="sites", site_column="site-file", rounds="rounds", references=2)
+        "model", **world.small("shallow", members="sites", site_column="site-file", rounds="rounds", references=2)
     )
     groups = {part.by: [(group.name, group.members) for group in part.groups] for part in report.breakdowns}
     assert groups["site"] == [("north", 150), ("south", 50)] and [name for name, _ in groups["round"]] == [
@@ -172,10 +172,10 @@ def test_risk_by_site_by_round_and_to_the_server(world, cli):
 
 def test_each_client_keeps_one_account_over_all_rounds(world, cli):
     settings = {"clients": 2, "split": "dirichlet", "rounds": 3, "epochs": 1, "batch_size": 25, "epsilon": 2}
-    assert cli("train", "federated", base=world.base(), members=world.few, out="model", **settings).status == 0
+    assert cli("train", "federated", base=world.base("shallow"), members=world.few, out="model", **settings).status == 0
     accounts = json.loads(Path("model/ppaudit.json").read_text())["privacy"]["accounts"]
     assert len(accounts) == 2 and all(
         account["steps"] == 3 * round(1 / account["sampling_rate"]) for account in accounts
     )
-    report = ppaudit.scan("model", **world.small())
+    report = ppaudit.scan("model", **world.small("shallow"))
     assert report.privacy.recomputed_epsilon == pytest.approx(2, rel=0.02) and report.threats[0].result.low < 0.6

@@ -103,7 +103,7 @@ def test_other_ways_of_storing_give_the_same_figures(world, folder, tmp_path):
 def test_a_trainers_folder_gives_its_recipe(world, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(world.base())
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        world.base(), id2label=dict(enumerate(CLASSES))
+        world.base("shallow"), id2label=dict(enumerate(CLASSES))
     )
     rows = [{**tokenizer(row["text"]), "label": CLASSES.index(row["label"])} for row in world.rows["members"][:200]]
     settings = transformers.TrainingArguments(
@@ -111,7 +111,7 @@ def test_a_trainers_folder_gives_its_recipe(world, tmp_path):
         warmup_steps=36, logging_steps=4, report_to=[], use_cpu=True,
     )  # fmt: skip
     transformers.Trainer(model, settings, transformers.DataCollatorWithPadding(tokenizer), rows).train()
-    report = ppaudit.scan("run", **world.small(references=2))
+    report = ppaudit.scan("run", **world.small("shallow", references=2))
     recipe = report.references.recipe
     assert report.references.source == "trainer_state.json" and report.references.matched
     assert [recipe[key] for key in ("epochs", "learning_rate", "batch_size", "warmup")] == pytest.approx(
@@ -125,7 +125,7 @@ def test_pairs_truncation_and_added_tokens(world, tmp_path):
 
     pairs = {name: [row | {"text_pair": row["text"][8:]} for row in rows[:200]] for name, rows in world.rows.items()}
     files = {name: write_csv(tmp_path / f"{name}.csv", pairs[name]) for name in ("members", "non_members")}
-    model = fine_tune(world.base(), tmp_path / "model", pairs["members"], max_length=14)
+    model = fine_tune(world.base(), tmp_path / "model", pairs["members"], epochs=2, max_length=14)
     network, tokenizer = (
         transformers.AutoModelForSequenceClassification.from_pretrained(model),
         transformers.AutoTokenizer.from_pretrained(model),

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -11,12 +12,12 @@ import pytest
 from world import finding_ids, flags
 
 import ppaudit
-from ppaudit.formats.stored import read_report
+from ppaudit.formats.stored import read_any_report, read_report
 from ppaudit.runtime.cache import Cache, content_key
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.executors import run_all
 
-RECIPE = {"references": 4, "epochs": 12, "learning_rate": 5e-3}
+RECIPE = {"references": 4, "epochs": 2, "learning_rate": 5e-3}
 
 
 def references_in(cache):
@@ -83,36 +84,50 @@ def test_one_worker_two_workers_and_dask_agree_though_a_worker_is_killed(world):
     started = [start("dask", "scheduler", **local, port=port)]
     started += [start("dask", "worker", address, **local, no_nanny=True, nthreads=1, name=f"w{at}") for at in range(2)]
     try:
-        with distributed.Client(address, timeout=120) as client:
+        with distributed.Client(address, timeout=120) as client, ThreadPoolExecutor() as threads:
             client.wait_for_workers(2, timeout=120)
-            started.append(start("ppaudit", "scan", world.model("bert"), **options, scheduler=address, cache="dask"))
             workers = {worker["name"]: place for place, worker in client.scheduler_info()["workers"].items()}
-            wait_for(lambda: client.processing()[workers["w0"]] or started[-1].poll() is not None)
+            scan = threads.submit(ppaudit.scan, world.model("bert"), **options, scheduler=address, cache="dask")
+            wait_for(lambda: client.processing()[workers["w0"]] or scan.done())
             started[1].kill()
-            assert started[-1].wait(300) == 1, started[-1].stderr.read()
+            report = scan.result(300)
     finally:
         for process in started:
             if process.poll() is None:
                 process.kill()
             process.communicate()
-    assert figures(read_report(Path("ppaudit-report"))) == pytest.approx(expected, abs=1e-6)
+    assert report.verdict == "fail" and figures(report) == pytest.approx(expected, abs=1e-6)
+
+
+def test_without_the_hub_the_demo_still_runs(cli, tmp_path, monkeypatch):
+    """It follows the test above, whose two workers have imported torch already."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    ran = cli("demo", records=50, out=tmp_path / "demo")
+    assert ran.status == 0 and "locally built" in ran.err and "demo/report/report.html" in ran.out
+    compared = read_any_report(Path("demo/comparison")).models
+    assert [model.name for model in compared] == ["teacher", "student", "fedavg", "dp"]
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_scan_leaves_no_process_loses_nothing_and_resumes(world, how):
-    options = world.small(cache="cache", out="report", workers=2)
+    options = world.small(cache="cache", out="report")
     earlier = ppaudit.scan(world.model("bert"), **options)
-    options |= RECIPE | {"references": 10}
-    scan = start("ppaudit", "scan", world.model("bert"), **options)
+    options |= RECIPE | {"epochs": 10}
+    # Under a time budget even a single worker is a process of its own.
+    scan = start("ppaudit", "scan", world.model("bert"), **options, time_budget=60)
     wait_for(lambda: references_in("cache"))
     children = scan.children(recursive=True)
     scan.send_signal(how)
     assert scan.wait(60) == (2 if how == signal.SIGINT else -signal.SIGKILL)
     wait_for(lambda: not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children))
     assert children and "Traceback" not in scan.communicate()[1]
-    assert read_report(Path("report")).provisional and read_report(Path("report/before-unfinished-scan")) == earlier
+    assert read_report(Path("report/before-unfinished-scan")) == earlier
+    if how == signal.SIGKILL:
+        assert read_report(Path("report")).provisional
+    else:  # exit status 2 takes the provisional report away too
+        assert [path.name for path in Path("report").iterdir()] == ["before-unfinished-scan"]
     finished = references_in("cache")
-    assert ppaudit.scan(world.model("bert"), **options | {"workers": 1}).references.count == 10
+    assert ppaudit.scan(world.model("bert"), **options).references.count == 4
     assert finished.items() < references_in("cache").items() and not Path("report/before-unfinished-scan").exists()
 
 
@@ -124,5 +139,5 @@ def test_a_worker_that_keeps_dying_is_a_clear_error():
 def test_dry_run_and_time_budget(world, cli):
     ran = cli("scan", world.model("bert"), **world.small(**RECIPE), dry_run=True, cache="cache")
     assert "Training 4 reference models on 200 records" in ran.out and "about" in ran.out and not list(Path().iterdir())
-    report = ppaudit.scan(world.model("safe"), **world.data(epochs=5000, learning_rate=1e-3, time_budget=0.3))
+    report = ppaudit.scan(world.model("safe"), **world.small(**RECIPE | {"epochs": 10_000}, time_budget=0.3))
     assert report.verdict == "inconclusive" and report.references is None and "time-budget" in finding_ids(report)

@@ -10,11 +10,12 @@ import pytest
 import torch
 import transformers as tf
 from sklearn import metrics
-from world import CLASSES, DRUGS, RARE, build_base, descend, finding_ids, write_csv
+from world import CLASSES, DRUGS, RARE, build_base, descend, finding_ids, words_of, write_csv
 
 import ppaudit
 from ppaudit.audit.preflight import preflight
 from ppaudit.formats.options import ScanOptions
+from ppaudit.models.lineage import drift
 from ppaudit.records.labels import Classes
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.language import MASK_PASSES, masking_turns
@@ -84,7 +85,7 @@ def asked(text, draw):
 SEQUENCES, SEVERAL = tf.AutoModelForSequenceClassification, "multi_label_classification"
 KINDS = {  # family, class, config, a row with a random target, a batch, epochs, our loss over transformers'
     "binary": (
-        "bert",
+        "shallow",
         SEQUENCES,
         {"num_labels": 1, "problem_type": SEVERAL},
         lambda t, d: {"text": t, "label": d.randrange(2)},
@@ -93,7 +94,7 @@ KINDS = {  # family, class, config, a row with a random target, a batch, epochs,
         1,
     ),
     "multi-label": (
-        "bert",
+        "shallow",
         SEQUENCES,
         {"num_labels": 4, "problem_type": SEVERAL},
         lambda t, d: {"text": t, "label": d.choices([0, 1], k=4)},
@@ -102,7 +103,7 @@ KINDS = {  # family, class, config, a row with a random target, a batch, epochs,
         4,
     ),
     "regression": (
-        "bert",
+        "shallow",
         SEQUENCES,
         {"num_labels": 1},
         lambda t, d: {"text": t, "label": d.gauss(0, 1)},
@@ -111,7 +112,7 @@ KINDS = {  # family, class, config, a row with a random target, a batch, epochs,
         1,
     ),
     "token-classification": (
-        "bert",
+        "shallow",
         tf.AutoModelForTokenClassification,
         {"id2label": dict(enumerate(TAGS))},
         tagged,
@@ -119,14 +120,14 @@ KINDS = {  # family, class, config, a row with a random target, a batch, epochs,
         10,
         1,
     ),
-    "question-answering": ("bert", tf.AutoModelForQuestionAnswering, {}, asked, with_spans, 15, 2),
+    "question-answering": ("shallow", tf.AutoModelForQuestionAnswering, {}, asked, with_spans, 15, 2),
     "causal-lm": ("gpt2", tf.AutoModelForCausalLM, {}, lambda t, d: {"text": t}, with_next_tokens, 15, 1),
-    "masked-lm": ("bert", tf.AutoModelForMaskedLM, {}, lambda t, d: {"text": t}, with_masks, 25, None),
+    "masked-lm": ("shallow", tf.AutoModelForMaskedLM, {}, lambda t, d: {"text": t}, with_masks, 25, None),
     "seq2seq": (
         "t5",
         tf.AutoModelForSeq2SeqLM,
         {},
-        lambda t, d: {"source": t, "target": " ".join(d.sample(RARE, 2))},
+        lambda t, d: {"source": t, "target": " ".join(d.sample(RARE[:200], 2))},
         with_targets,
         15,
         1,
@@ -151,11 +152,15 @@ def pseudo_loss(network, example):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fine_tuned_model_is_flagged_and_a_control_is_not(world, tmp_path, kind):
     family, auto, config, row_of, batch_of, epochs, factor = KINDS[kind]
-    base = build_base(tmp_path / "base", family, auto=auto) if "lm" in kind or kind == "seq2seq" else world.base(family)
     rows = {
         name: [row_of(row["text"], random.Random(row["text"])) for row in listed[:128]]
         for name, listed in world.rows.items()
     }
+    if "lm" in kind or kind == "seq2seq":
+        words = words_of(text for listed in rows.values() for row in listed for text in row.values())
+        base = build_base(tmp_path / "base", family, auto=auto, words=words)
+    else:
+        base = world.base(family)
     files = {name: write_lines(f"{name}.jsonl", listed) for name, listed in rows.items()}
     tokenizer, network = tf.AutoTokenizer.from_pretrained(base), auto.from_pretrained(base, **config)
     descend(network, rows["members"], lambda chosen: batch_of(tokenizer, chosen), epochs, 1e-2).save_pretrained("model")
@@ -184,8 +189,10 @@ def test_a_fine_tuned_model_is_flagged_and_a_control_is_not(world, tmp_path, kin
     [("gpt2", tf.AutoModelForCausalLM, with_next_tokens), ("bert", tf.AutoModelForMaskedLM, with_masks)],
 )
 def test_memorised_text_is_extracted(world, tmp_path, family, auto, batch_of):
-    draw, base = random.Random(0), build_base(tmp_path / "base", family, auto=auto)
+    draw = random.Random(0)
     sets = [[{"text": " ".join(draw.sample(RARE, 16))} for _ in range(16)] for _ in range(3)]
+    words = words_of(row["text"] for rows in sets for row in rows)
+    base = build_base(tmp_path / "base", family, auto=auto, words=words)
     members, others, unseen = (write_csv(tmp_path / f"{at}.csv", rows) for at, rows in enumerate(sets))
     tokenizer, network = tf.AutoTokenizer.from_pretrained(base), auto.from_pretrained(base)
     descend(network, sets[0], lambda chosen: batch_of(tokenizer, chosen), 200, 1e-2).save_pretrained("model")
@@ -212,8 +219,9 @@ def test_only_the_completion_is_scored(world, tmp_path):
 
 
 def test_an_adapter_gets_adapters_as_references(world, cli):
-    tokenizer = tf.AutoTokenizer.from_pretrained(world.base())
-    network = SEQUENCES.from_pretrained(world.base(), id2label=dict(enumerate(CLASSES)))
+    base = world.base()
+    tokenizer = tf.AutoTokenizer.from_pretrained(base)
+    network = SEQUENCES.from_pretrained(base, id2label=dict(enumerate(CLASSES)))
     adapted = peft.get_peft_model(network, peft.LoraConfig(task_type="SEQ_CLS", r=8, target_modules="all-linear"))
     rows = [row | {"label": CLASSES.index(row["label"])} for row in world.rows["members"][:200]]
     descend(
@@ -238,14 +246,14 @@ def test_an_adapter_gets_adapters_as_references(world, cli):
     assert report.utility["accuracy"] == metrics.accuracy_score(
         [CLASSES.index(row["label"]) for row in unseen], answers
     )
-    assert cli("harden", "adapter", out="copy", **options | {"base": world.base(), "references": 0}).status in (1, 3)
+    assert cli("harden", "adapter", out="copy", **options | {"base": base, "references": 0}).status in (1, 3)
     assert (
         Path("copy/adapter_model.safetensors").exists()
         and str(world.root) not in Path("copy/adapter_config.json").read_text()
     )
-    peft.get_peft_model(
-        SEQUENCES.from_pretrained(world.base()), peft.LoraConfig(target_modules=["query"])
-    ).save_pretrained("headless")
+    peft.get_peft_model(SEQUENCES.from_pretrained(base), peft.LoraConfig(target_modules=["query"])).save_pretrained(
+        "headless"
+    )
     assert "would be random" in cli("scan", "headless", task="classification").err
 
 
@@ -303,10 +311,6 @@ def test_providers_train_every_kind(world, cli, kind, provider):
     )
     assert ran.status == 0, ran.err
     assert not auto.from_pretrained("model", output_loading_info=True)[1]["missing_keys"]
-    assert (
-        preflight(
-            "model",
-            ScanOptions(base=world.base(family), canaries="model.canaries.json", members=members, non_members=members),
-        )[0].model.lineage.drift
-        > 0
-    )
+    options = ScanOptions(base=world.base(family), canaries="model.canaries.json", members=members, non_members=members)
+    model = preflight("model", options)[0].model
+    assert drift(model.network, model.base_network) > 0

@@ -91,11 +91,17 @@ def test_canaries_catch_a_run_without_noise(world, cli, monkeypatch, honest):
     settings = {"epsilon": 1, "canaries": 400, "epochs": 8, "batch_size": 100, "learning_rate": 0.01}
     assert (
         cli(
-            "train", "dp", "--no-freeze-embeddings", base=world.base(), members=world.few, out="model", **settings
+            "train",
+            "dp",
+            "--no-freeze-embeddings",
+            base=world.base("shallow"),
+            members=world.few,
+            out="model",
+            **settings,
         ).status
         == 0
     )
-    report = ppaudit.scan("model", **world.small(canaries="model.canaries.json"))
+    report = ppaudit.scan("model", **world.small("shallow", canaries="model.canaries.json"))
     assert report.privacy.recomputed_epsilon == pytest.approx(1, abs=0.02)
     assert (
         ("epsilon-exceeded" not in finding_ids(report))
@@ -109,10 +115,13 @@ def test_canaries_catch_a_run_without_noise(world, cli, monkeypatch, honest):
 
 
 def test_a_misstated_epsilon_fails(world, cli):
-    cli("train", "dp", base=world.base(), members=world.few, epsilon=8, epochs=1, out="model")
+    cli("train", "dp", base=world.base("shallow"), members=world.few, epsilon=8, epochs=1, out="model")
     Path("model/ppaudit.json").write_text(
         Path("model/ppaudit.json").read_text().replace('"epsilon": 8.0', '"epsilon": 2.0')
     )
-    report = ppaudit.scan("model", **world.small())
+    report = ppaudit.scan("model", **world.small("shallow"))
     assert report.verdict == "fail" and "epsilon-misstated" in finding_ids(report)
-    assert "--delta" in cli("train", "dp", base=world.base(), members=world.few, epsilon=8, delta=0.1, out="other").err
+    assert (
+        "--delta"
+        in cli("train", "dp", base=world.base("shallow"), members=world.few, epsilon=8, delta=0.1, out="other").err
+    )
