@@ -45,8 +45,8 @@ def test_the_wrong_export_is_told_by_tokens_or_by_references(world, cli):
     assert report.verdict == "inconclusive" and "don't look trained on" in report.reasons[0]
     # Under a median, a token may leave no trace though it was trained on, so only references can tell.
     once = {"clients": 1, "rounds": 1, "aggregation": "median", "epochs": 10, "learning_rate": 5e-3}
-    cli("train", "federated", base=world.base("shallow"), members=world.few, out="median", **once)
-    report = ppaudit.scan("median", **wrong | {"references": 2})
+    cli("train", "federated", base=world.base(), members=world.members, out="median", **once)
+    report = ppaudit.scan("median", **world.data(members=world.population, references=2))
     assert report.verdict == "inconclusive" and "models fit their own members better" in " ".join(report.reasons)
 
 
