@@ -43,10 +43,16 @@ def test_the_wrong_export_is_told_by_tokens_or_by_references(world, cli):
     wrong = world.small("shallow", members=world.few_more)
     report = ppaudit.scan(world.model("shallow"), **wrong)
     assert report.verdict == "inconclusive" and "don't look trained on" in report.reasons[0]
-    # Under a median, a token may leave no trace though it was trained on, so only references can tell.
-    once = {"clients": 1, "rounds": 1, "aggregation": "median", "epochs": 10, "learning_rate": 5e-3}
-    cli("train", "federated", base=world.base(), members=world.members, out="median", **once)
-    report = ppaudit.scan("median", **world.data(members=world.population, references=2))
+    # Under a median, a token may leave no trace though it was trained on. The rows that did change still tell.
+    once = {"clients": 1, "rounds": 1, "aggregation": "median", "epochs": 1, "learning_rate": 5e-3}
+    cli("train", "federated", base=world.base("shallow"), members=world.few, out="median", **once)
+    assert finding_ids(ppaudit.scan("median", **wrong)) & {"members-missing", "members-not-trained-on"} == {
+        "members-missing"
+    }
+    # With frozen embeddings, only references can tell.
+    frozen = {"epochs": 20, "learning_rate": 1e-2, "freeze_embeddings": True}
+    cli("train", "teacher", base=world.base(), members=world.few, out="frozen", **frozen)
+    report = ppaudit.scan("frozen", **world.small(members=world.few_more, references=2))
     assert report.verdict == "inconclusive" and "models fit their own members better" in " ".join(report.reasons)
 
 
