@@ -12,6 +12,8 @@ from world import CLASSES
 from ppaudit.api.attack import Evidence, Tokens
 from ppaudit.api.signal import OUTPUTS, Observation
 from ppaudit.attacks import lira, membership_attacks, neighbourhood, rmia, vocabulary
+from ppaudit.checks.members import by_references
+from ppaudit.formats.policy import Limits
 from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.tasks.classification import class_outputs
 
@@ -71,6 +73,12 @@ def test_calibration_helps_with_few_references(references):
     areas = {a.name: roc_auc_score(IS_MEMBER, a.score(evidence)) for a in membership_attacks() if not a.unmet(evidence)}
     assert min(areas["lira"], areas["lira-offline"], areas["rmia"]) > areas["loss"] + 0.05
     assert areas["combined"] > max(areas.values()) - 0.01
+
+
+def test_references_tell_the_wrong_export():
+    finding = by_references(simulated(np.zeros(SIZE, dtype=bool)), IS_MEMBER, Limits(), highest_auc=0.55)
+    assert finding.blocks_pass and "reference models fit their own members better" in finding.message
+    assert by_references(simulated(IS_MEMBER), IS_MEMBER, Limits(), highest_auc=1) is None
 
 
 def test_offline_lira_is_one_sided():

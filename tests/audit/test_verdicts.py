@@ -39,7 +39,7 @@ def test_a_wrong_recipe_blocks_a_pass_and_a_search_finds_one(world):
         assert epochs / 2.5 < found.recipe["epochs"] < epochs * 2.5
 
 
-def test_the_wrong_export_is_told_by_tokens_or_by_references(world, cli):
+def test_the_wrong_export_is_told_by_tokens(world, cli):
     wrong = world.small("shallow", members=world.few_more)
     report = ppaudit.scan(world.model("shallow"), **wrong)
     assert report.verdict == "inconclusive" and "don't look trained on" in report.reasons[0]
@@ -49,11 +49,6 @@ def test_the_wrong_export_is_told_by_tokens_or_by_references(world, cli):
     assert finding_ids(ppaudit.scan("median", **wrong)) & {"members-missing", "members-not-trained-on"} == {
         "members-missing"
     }
-    # With frozen embeddings, only references can tell.
-    frozen = {"epochs": 20, "learning_rate": 1e-2, "freeze_embeddings": True}
-    cli("train", "teacher", base=world.base(), members=world.few, out="frozen", **frozen)
-    report = ppaudit.scan("frozen", **world.small(members=world.few_more, references=2))
-    assert report.verdict == "inconclusive" and "models fit their own members better" in " ".join(report.reasons)
 
 
 @pytest.mark.parametrize("share", [0.4, 1.0])
