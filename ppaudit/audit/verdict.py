@@ -25,7 +25,7 @@ def decided(report: Report) -> Report:
     passed = (
         f"These {len(report.attacks)} attacks found nothing above these limits: AUC {report.limits.auc:.2f}, and"
         f" {report.limits.tpr:.0%} of members found at 1% false alarms. That is evidence, not a guarantee against other"
-        " attacks.",
+        " attacks." + ("" if report.people else " It is of single records; --group-column audits people."),
         "Attach this report to the release, and run `ppaudit verify` on the folder that ships.",
     )
     update: dict[str, Any] = {"verdict": "fail" if failures else "inconclusive" if doubts else "pass"}

@@ -28,7 +28,7 @@ def run(subject: Subject, results: Results) -> Answer:
     limits, under = options.limits, [attack for attack in results.attacks if attack.status == "under"]
     close = [a.name for a in under if min(a.judged.auc.high + auc, 1) > limits.auc]
     close += [a.name for a in under if a.judged.tpr and min(a.judged.tpr.high + tpr, 1) > limits.tpr]
-    if close := list(dict.fromkeys(close)):
+    if (close := list(dict.fromkeys(close))) and len(under) == len(results.attacks):
         remedy = f"Run the full audit: {wanted} reference models, with no time budget or --max-records."
         findings.append(blocker("weaker-audit", f"{message}, and then reach a limit: {', '.join(close)}.", remedy))
     return ok_unless(findings, f"{message}.")

@@ -1,8 +1,8 @@
 """A flag, a manifest or tokenizer.json only claims a length. The position rows or the model's fit must bear it out.
 
-The fit is tried on other readings of the records: cut later, cut earlier, or scored in other parts. One of them is
-what training saw if it tells members apart better, or if the model takes to it otherwise than references that were
-trained as claimed.
+The fit is tried on other readings of the records: cut later or earlier, by windows, or scored in other parts. One of
+them is what training saw if it tells members apart better, or if the model takes to it otherwise than references that
+were trained as claimed.
 """
 
 from collections.abc import Sequence
@@ -48,6 +48,10 @@ def other_readings(subject: Subject, examples: Sequence[Example]) -> dict[str, A
         f"cut at {tokens} tokens": replace(subject, length=replace(subject.length, tokens=tokens)).encode(records)
         for tokens in lengths
     }
+    # Position rows show how much was read at once, and not that the rest was dropped.
+    if subject.options.stride is None and any(examples[row].is_cut for row in rows):
+        whole = model.task.encode(records, model.tokenizer, claimed, stride=0)
+        readings["read by windows"] = [replace(first, rest=first.rest[:1] + first.rest[1:][-1:]) for first in whole]
     altered = {}
     for name, others in readings.items():
         differ = [at for at, other in enumerate(others) if other.content != examples[rows[at]].content]
@@ -91,18 +95,16 @@ def run(subject: Subject, results: Results) -> Answer:
         return blocked("unknown-length", message, "Pass --max-length.")
     for name, reading in subject.queries.readings.items():
         models, rows = (evidence.target, *evidence.references), reading.rows
-        claimed, other = (
-            np.array([m.outputs.margin[rows] for m in models]),
-            np.array([m[READINGS][name] for m in models]),
-        )
+        claimed = np.array([model.outputs.margin[rows] for model in models])
+        other = np.array([model[READINGS][name] for model in models])
         if tells_members_better(claimed, other, subject.audited.is_member[rows]):
             sign = "it tells its members apart better"
-        elif results.references and results.references.matched and reacts_otherwise(claimed, other):
-            sign = "it behaves unlike references that were trained that way"
+        elif results.references and reacts_otherwise(claimed, other):
+            sign = "it behaves unlike the references" + ", whose recipe may be wrong" * (not results.references.matched)
         else:
             continue
         message = f"The audit read {length.tokens} tokens (from the {length.source}), which the model's fit belies:"
-        remedy = "Pass the --max-length and --max-target-length of training, and as one text all that carried its loss."
+        remedy = "Pass training's --max-length, --stride or --max-target-length, and as one text all that it scored."
         return blocked("length-conflict", f"{message} on records {name}, {sign}.", remedy)
     message = f"{cut:,} audited records are longer than {length.tokens} tokens, and only that much of each was scored."
     notes = [note("long-records", message, "If training read them by windows, pass --stride.")]
@@ -111,6 +113,4 @@ def run(subject: Subject, results: Results) -> Answer:
     return ok_unless(notes if cut and subject.options.stride is None else [], borne_out)
 
 
-CHECK = Check(
-    "length", "The weights or the model's fit bear out the length at which records are cut.", run, uses=(READINGS,)
-)
+CHECK = Check("length", "The weights or the model's fit bear out where records are cut.", run, uses=(READINGS,))

@@ -16,7 +16,7 @@ _PERSONAL = re.compile(
 # As in <|im_start|> and [PAD]. Brackets alone prove nothing: they may as well stand around a name.
 _ROLES = "pad|unk|cls|sep|mask|[be]o[st]|s|e|im|start|end|begin|of|text|turn|id|header|extra|system|user|assistant|tool"
 _MARKER = re.compile(rf"(?i)[<\[][|/]?(?:(?:{_ROLES}|call|response|think|inst|token|ent)[_\d]*)+\|?[>\]]|\W*")
-_COMMON = 5  # people, or else distinct records
+_COMMON, _COMMON_SHARE = 5, 0.02  # people; and a share of the records, which one person may hold several of
 
 
 def token_findings(new: Collection[str], members: Sequence[Record], *, show_text: bool) -> list[Finding]:
@@ -29,17 +29,19 @@ def token_findings(new: Collection[str], members: Sequence[Record], *, show_text
         text = record.whole_text.casefold()
         people[record.group or text] = f"{people.get(record.group or text, '')}\n{text}"
 
+    common = _COMMON if members and members[0].group else max(_COMMON, int(_COMMON_SHARE * len(people)))
+
     def is_common(token: str) -> bool:
         piece = token.casefold().removeprefix("##")
         held = re.compile(re.escape(piece) if token.startswith("##") else rf"(?<!\w){re.escape(piece)}(?!\w)").search
-        return len(list(islice(filter(held, people.values()), _COMMON))) == _COMMON
+        return len(list(islice(filter(held, people.values()), common))) == common
 
     plain = [token.strip(" ▁Ġ") for token in new]
     personal = [token for token in plain if _PERSONAL.search(token)]
     rare = [token for token in plain if not (_PERSONAL.search(token) or _MARKER.fullmatch(token) or is_common(token))]
     remedy = "Train again without adding them."
     findings = [failure("personal-tokens", told(personal, "look like names, addresses, dates or ids"), remedy)]
-    findings.append(blocker("rare-added-tokens", told(rare, f"occur in under {_COMMON} training records"), remedy))
+    findings.append(blocker("rare-added-tokens", told(rare, f"occur in under {common} training records"), remedy))
     return [finding for finding, tokens in zip(findings, (personal, rare), strict=True) if tokens]
 
 

@@ -16,7 +16,7 @@ def run(subject: Subject, results: Results | None) -> Answer:
         findings.append(blocker("unused-tensors", message, "Ship the copy that `ppaudit harden` writes."))
     reason = results.evidence.missing.get("tokens") if results else why_unreadable(model)
     if reason == ALL_ROWS_CHANGED:
-        remedy = "If the model went through another training first, pass the result of that as --base."
+        remedy = "Pass as --base the result of any earlier training. Noise, or L2 in plain Adam, moves all rows too."
         findings.append(blocker("unreadable-vocabulary", f"{reason} Another attack might read it.", remedy))
     elif not reason and model.lineage and not (subject.provider and subject.provider.needs_teacher):
         touched, least = np.flatnonzero(model.lineage.touched_tokens).tolist(), model.manifest.hardened_from

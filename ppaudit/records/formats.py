@@ -1,6 +1,7 @@
 """One reader for each file format, chosen by the file's ending."""
 
 import json
+import re
 import zipfile
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -11,7 +12,7 @@ from ppaudit.records.delimited import read_delimited
 from ppaudit.records.plain_text import read_conll, read_lines, read_whole
 from ppaudit.records.table import MAX_FILE_BYTES, Table, column_key, filled, from_grid, from_objects
 from ppaudit.runtime.errors import InputError, errors_of, explained
-from ppaudit.runtime.files import display_path, path_error
+from ppaudit.runtime.files import display_path, files_under, path_error
 from ppaudit.runtime.text import decode
 
 Reader = Callable[[Path, Collection[str]], Table]
@@ -49,7 +50,7 @@ def _reader(path: Path, plain_text: Reader | None) -> Reader:
 
 def _folder_of_files(folder: Path, expected: Collection[str], plain_text: Reader | None) -> Table:
     """Each file is one site's records; for a language model, each .txt file is one record."""
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
+    files = [path for name, path in files_under(folder).items() if not re.search(r"(^|/)(\.|~\$|__MACOSX)", name)]
     if not files:
         raise path_error(folder, "is a folder with no files. Name a file, or a folder with one a site.")
     whole = plain_text is read_lines and all(path.suffix.lower() == ".txt" for path in files)

@@ -24,7 +24,8 @@ from ppaudit.runtime.text import safetensors_metadata
 
 _READ_BYTES = 8 * 1024**2  # a larger file is never understood, so the rest of it can't pass unread
 _STRETCH, _SURE_WORDS = 5, 8  # two texts on one topic share the first by chance, and hardly ever the second
-_SURE_IDS, _SURE_RECORDS, _MOST_HOLDERS = 12, 3, 2  # a stretch that more records hold is a form's wording
+_SURE_IDS, _SURE_RECORDS = 12, 3
+_FORM_SHARE = 0.02  # of the records: a stretch in more is a form's wording, and one in fewer may be copied forward
 _FEWEST_ROWS = 50
 _MULTIPLIERS = np.random.default_rng(0).integers(2**62, size=_STRETCH) * 2 + 1
 
@@ -115,7 +116,9 @@ class _Index:
         hit, longest = np.isin(self.hashes, _stretches(sequence)) & self.usable, np.zeros(len(self.sizes), dtype=int)
         held = np.unique(np.column_stack([self.hashes[hit], self.owners[hit]]), axis=0)[:, 0]
         kinds, holders = np.unique(held, return_counts=True)
-        rare = np.append(0, np.cumsum(hit & np.isin(self.hashes, kinds[holders <= _MOST_HOLDERS])))
+        rare = np.append(
+            0, np.cumsum(hit & np.isin(self.hashes, kinds[holders <= max(2, _FORM_SHARE * len(self.sizes))]))
+        )
         starts, ends = _runs(hit).T
         np.maximum.at(longest, self.owners[starts], (ends - starts + _STRETCH - 1) * (rare[ends] > rare[starts]))
         return longest
