@@ -29,8 +29,8 @@ SAFE = {
     "frozen embeddings": Kind("banking-20", 1000, 64, 1, 3e-3, frozen_embeddings=True),
     "cut records": Kind("abstracts", 1000, 16, 1, 1e-3, frozen_embeddings=True),
     "adapter": Kind("banking-20", 1000, 64, 1, 5e-3, adapter=True),
-    "language model": Kind("banking-20", 1000, 64, 1, 2e-5, language=True),
-    "language adapter": Kind("banking-20", 1000, 12, 1, 1e-4, language=True, adapter=True),
+    "language model": Kind("banking", 3000, 64, 1, 1e-4, language=True),
+    "language adapter": Kind("banking", 3000, 12, 1, 3e-4, language=True, adapter=True),
 }
 BORDERLINE = {
     "frozen embeddings": Kind("banking", 2000, 64, 3, 5e-3, frozen_embeddings=True),

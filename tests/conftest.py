@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +10,13 @@ os.environ |= {
 }
 for name in ("GITHUB_STEP_SUMMARY", "PPAUDIT_DEBUG"):
     os.environ.pop(name, None)
-gc.set_threshold(100_000)  # at the default, collecting is a fifth of the time that imports take
 
 import hypothesis
 import pytest
 
+from ppaudit.runtime.executors import keep_freed_memory
+
+keep_freed_memory()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -72,6 +73,7 @@ def cli(capsys):
 
     yield run
     log.handlers.clear()
+    log.setLevel(0)
 
 
 @pytest.fixture(scope="session")

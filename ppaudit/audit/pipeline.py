@@ -1,5 +1,6 @@
 """One audit from end to end: subject, signals, references, attacks, checks, verdict."""
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -42,7 +43,7 @@ def run_audit(
         return _plan_only(subject, plan.describe() if plan else no_references)
     log.info("Auditing %s on %s records a side.", subject.model.folder.name, f"{subject.audited.size:,}")
     if plan:
-        log.info("%s", plan.describe())
+        log.info("%s", log.isEnabledFor(logging.INFO) and plan.describe())  # its estimate takes a measurement
         plan.warm_up()
     base = base_outputs(subject, cache)
     evidence = gather_evidence(subject, cache, base)

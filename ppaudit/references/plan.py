@@ -110,7 +110,7 @@ class Plan:
         """Short work isn't worth starting processes for, but only a process can be stopped at a deadline."""
         if self.deadline or self.is_cached:
             return self._runner
-        brief = not self.subject.options.workers and self.seconds() < _WORKER_START_SECONDS
+        brief = not self.subject.options.workers and self.workers > 1 and self.seconds() < _WORKER_START_SECONDS
         return replace(self._runner, workers=0) if self.workers == 1 or brief else self._runner
 
     @cached_property

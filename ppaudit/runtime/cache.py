@@ -36,7 +36,9 @@ def content_key(*parts: object) -> str:
 
 
 def _feed(digest: Any, part: object) -> None:
-    if isinstance(part, np.ndarray):
+    if part is None or isinstance(part, str | int):  # most parts, and the tests below are slow
+        digest.update(f"{part!r},".encode())
+    elif isinstance(part, np.ndarray):
         digest.update(f"{part.dtype.char}{part.shape}".encode() + part.tobytes())
     elif isinstance(part, list | tuple):
         digest.update(f"[{len(part)}".encode())

@@ -1,6 +1,7 @@
 """Where heavy jobs run: this process, local processes or a Dask cluster, behind `concurrent.futures`."""
 
 import ctypes
+import gc
 import os
 import pickle
 import platform
@@ -30,6 +31,7 @@ def cores() -> int:
 
 def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the system and faults it in again, which costs a fifth of training."""
+    gc.set_threshold(100_000)  # at the default, collecting is a fifth of the time that imports take
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 1024**2)

@@ -1,7 +1,9 @@
 """Finding attacks, checks and providers: by listing a folder, and through entry points."""
 
 import pkgutil
+import sys
 from collections.abc import Iterable
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
@@ -18,9 +20,14 @@ def listed_in(package: str, kind: type[Named]) -> list[Named]:
     return list(dict.fromkeys(item for item in items if isinstance(item, kind)))
 
 
+@cache
+def _points(group: str, *search_path: str) -> list[Any]:
+    return sorted(entry_points(group=group), key=lambda point: point.name)
+
+
 def installed(group: str, built_in: Iterable[Named]) -> dict[str, Named]:
     found = {item.name: item for item in built_in}
-    for point in sorted(entry_points(group=group), key=lambda point: point.name):
+    for point in _points(group, *sys.path):
         try:
             item = point.load()
             name = item.name
