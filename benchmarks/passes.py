@@ -21,7 +21,7 @@ import ppaudit
 LEAKING = {
     "classifier": Kind("banking-20", 1000, 64, 3, 3e-3),
     "frozen embeddings": Kind("banking-20", 1000, 64, 9, 7e-3, frozen_embeddings=True),
-    "cut records": Kind("abstracts", 1000, 16, 8, 7e-3, frozen_embeddings=True),
+    "cut records": Kind("abstracts", 1000, 16, 2, 3e-3),
     "language model": Kind("banking-20", 1000, 64, 1, 1e-3, language=True),
     "language adapter": Kind("abstracts", 1000, 16, 1, 4e-3, language=True, adapter=True),
 }
@@ -148,9 +148,8 @@ def wrong_passes(given: Any) -> None:
 
 
 def deserved_passes(given: Any) -> None:
-    passed = Counter(
-        name for name, _, report in _scans(given, SAFE, 4, [{"access": "api"}]) if report.verdict == "pass"
-    )
+    scans = _scans(given, SAFE, 2, [{}, _NO_RECIPE])
+    passed = Counter(name for name, _, report in scans if report.verdict == "pass")
     for name in SAFE:
         row(name, f"{passed[name]} of 4 pass")
 
@@ -158,7 +157,7 @@ def deserved_passes(given: Any) -> None:
 def weaker_audits(given: Any) -> None:
     """What the full audit adds to the highest AUC and TPR, as the mean over seeds."""
     savings, highest = [{}, {"references": 2}, {"max_records": 700}], {}
-    for name, change, report in _scans(given, BORDERLINE, 4, savings):
+    for name, change, report in _scans(given, BORDERLINE, 3, savings):
         figures = [(attack.judged.auc.value, attack.judged.tpr.value) for attack in report.attacks]
         highest.setdefault((name, str(change)), []).append(np.max(figures, axis=0))
     for name, change in product(BORDERLINE, savings[1:]):

@@ -1,7 +1,6 @@
 """The members must be what was trained on, all of it, and the non-members none of it. Any mix-up dilutes a leak."""
 
 import numpy as np
-from scipy import special
 
 from ppaudit.api.attack import Evidence
 from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, ok
@@ -10,12 +9,13 @@ from ppaudit.formats.policy import RocLimits
 from ppaudit.formats.report import Finding
 from ppaudit.models.batch import token_counts
 from ppaudit.runtime.arrays import Bools
-from ppaudit.stats.interval import TAIL
+from ppaudit.stats.interval import TAIL, difference
 from ppaudit.stats.limits import status
 from ppaudit.stats.roc import Roc
 
 _MOST_ASTRAY = 0.02  # a token seen once, at the very end of the schedule, may leave no trace
-_MEMBERS = "members-not-trained-on", "Check that --members is the very file that this model was trained on."
+_TAIL = 0.01
+_MEMBERS = "members-not-trained-on", "Check that --members is the very file, and column, that was trained on."
 _NON_MEMBERS = "non-members-trained-on", "Pass as --non-members only records that no stage of training saw."
 
 
@@ -56,34 +56,34 @@ def _by_tokens(subject: Subject, evidence: Evidence) -> Finding | None:
 
 def by_references(evidence: Evidence, is_member: Bools, limits: RocLimits, highest_auc: float) -> Finding | None:
     """References know their own members, so they show how far apart the true sets would lie."""
-    margins, margin = evidence.reference_margins(), evidence.target.outputs.margin
+    margins, margin, rows = evidence.reference_margins(), evidence.target.outputs.margin, np.arange(len(is_member))
     inside, outside = evidence.means(margins)
     surplus, own = margin - (inside + outside) / 2, inside - outside
-    spread = np.sqrt((surplus[is_member].var() + surplus[~is_member].var()) / 2)
-    gap = surplus[is_member].mean() - surplus[~is_member].mean()
-    error, own_error = spread * np.sqrt(4 / len(margin)), own.std() / np.sqrt(len(own))
-    hidden = np.diff(special.ndtr(np.array([gap, own.mean()]) / max(spread * 2**0.5, 1e-12)))[0]
-    absent = own.mean() > 3 * own_error and gap + 2.5 * error < own.mean() / 2
-    diluted = gap + 2.5 * np.hypot(error, own_error) < own.mean() and highest_auc + hidden > limits.auc >= highest_auc
-    # Each reference of the first pair as the target, calibrated by the models that know nothing of its half.
-    others = np.vstack([margin, margins[2:]]).mean(axis=0)
-    rehearsed = (Roc(margins[at] - others, evidence.trained_on[at], np.arange(len(margin))) for at in (0, 1))
-    leaking = highest_auc <= limits.auc and all(status(curve, limits, TAIL) == "over" for curve in rehearsed)
-    if not (absent or diluted or leaking):
+    gap, error = surplus[is_member].mean() - surplus[~is_member].mean(), 2 * surplus.std() / np.sqrt(len(rows))
+    absent = own.mean() > 3 * own.std() / np.sqrt(len(own)) and gap + 2.5 * error < own.mean() / 2
+    # Each reference as the target, calibrated by the other pairs, or with no other by the model itself.
+    others = [np.delete(margins, [at, at ^ 1], axis=0) if len(margins) > 2 else [margin] for at in range(len(margins))]
+    scores = margins - np.mean(others, axis=1)
+    theirs = Roc(
+        (scores - scores.mean(axis=1)[:, None]).ravel(), evidence.trained_on.ravel(), np.tile(rows, len(scores))
+    )
+    hidden = difference(theirs.auc(_TAIL), Roc(surplus, is_member, rows).auc(_TAIL))
+    diluted = hidden.low > 0 and highest_auc + hidden.value > limits.auc
+    if not (absent or diluted or (highest_auc <= limits.auc and status(theirs, limits, TAIL) == "over")):
         return None
     # A model that trained on both sets fits the non-members as references fit their own members.
     name, remedy = _NON_MEMBERS if surplus[~is_member].mean() > -surplus[is_member].mean() else _MEMBERS
     message = "The members don't look trained on, or the non-members do: reference models fit their own members better"
-    message += f" by a margin of {own.mean():.2g}{', over the limits' * leaking}, and this model these by {gap:.2g}."
+    message += f" by a margin of {own.mean():.2g} (AUC {theirs.area:.2f}), and this model these by {gap:.2g}."
     return blocker(name, message, remedy)
 
 
 def run(subject: Subject, results: Results) -> Answer:
     evidence, audited = results.evidence, subject.audited
     finding = _by_tokens(subject, evidence)
-    if evidence.references and not audited.swapped and not finding:
-        # Where an attack is over or across a limit already, nothing is hidden that could give a pass.
-        highest = max(attack.judged.auc.high if attack.status == "under" else 1 for attack in results.attacks)
+    leak_shown = any(attack.status == "over" for attack in results.attacks)
+    if evidence.references and not (audited.swapped or finding or leak_shown):
+        highest = max(attack.judged.auc.high for attack in results.attacks)
         finding = by_references(evidence, audited.is_member, subject.options.limits, highest)
     if finding:
         return Answer("", [finding])

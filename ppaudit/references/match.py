@@ -36,12 +36,15 @@ def like_for_like(reference: Reference, is_member: Bools) -> tuple[Floats, Float
     return margins[sides[0] if sides[0].any() else inside], margins[sides[1] if sides[1].any() else ~inside]
 
 
-def match(target: Floats, is_member: Bools, references: Sequence[Reference]) -> Match:
+def match(target: Floats, is_member: Bools, references: Sequence[Reference], *, searched: bool = False) -> Match:
     """Earth mover's distances. The tolerance allows for sampling, and for how much reruns differ from each other."""
     scale = max(float(target.std()), 1e-9)
     sides = list(zip(*(like_for_like(reference, is_member) for reference in references), strict=True))
     pairs = zip((target[is_member], target[~is_member]), map(np.concatenate, sides), strict=True)
     members, non_members = (float(wasserstein_distance(*pair)) / scale for pair in pairs)
     between_runs = np.mean([wasserstein_distance(run, np.concatenate(runs)) for runs in sides for run in runs]) / scale
+    # With the wrong members, a search settles on too little training. So it gets no allowance for falling short.
+    if searched and target[~is_member].mean() > np.concatenate(sides[1]).mean():
+        between_runs = 0
     tolerance = TOLERANCE + 1 / np.sqrt(is_member.sum()) + _RERUN_FACTOR * float(between_runs)
     return Match(members, non_members, min(tolerance, _WIDEST))

@@ -177,7 +177,7 @@ class Plan:
         references = [result for result in results[: [*results, None].index(None) // 2 * 2] if result]
         if not references:
             return no_time
-        fit = match(margins, self.subject.audited.is_member, references)
+        fit = match(margins, self.subject.audited.is_member, references, searched=bool(trials))
         doubting = replace(self, trust_trainer_state=False)
         if not fit.holds and not trials and doubting.recorded.unknown:
             log.info("The recipe in trainer_state.json doesn't reproduce the model, so one is searched for.")
