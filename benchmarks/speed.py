@@ -13,8 +13,9 @@ import transformers
 from common import command, files_of, row, run_parts, stopwatch
 from yardsticks import BASE, trained
 
+from ppaudit.api.signal import OUTPUTS
 from ppaudit.audit.preflight import preflight
-from ppaudit.audit.sample import draw_sample
+from ppaudit.audit.sample import with_sample
 from ppaudit.commands.train import _from_base
 from ppaudit.formats.options import ScanOptions, TrainOptions
 from ppaudit.references.plan import Plan
@@ -26,14 +27,14 @@ from ppaudit.tasks.scoring import read_logits
 def references(given: Any) -> None:
     """Four references on banking, against a serial Trainer with the same recipe and the same halves."""
     options = ScanOptions(**files_of(given.data, "banking"), base=BASE, epochs=given.epochs, learning_rate=5e-4)
-    inputs, times = preflight(trained("banking", given.data, given.work), options), {}
-    sample, tokenizer = draw_sample(inputs, options.max_records), inputs.model.tokenizer
+    subject = with_sample(*preflight(trained("banking", given.data, given.work), options), options.max_records)
+    tokenizer, times = subject.model.tokenizer, {}
     with tempfile.TemporaryDirectory() as folder:
         with stopwatch(times, "ours"):
-            plan = Plan(inputs, sample, Cache(Path(folder)), None, False)
+            plan = Plan(subject, [OUTPUTS], Cache(Path(folder)), None, False)
             results = plan.runner.run([plan.runner.job(plan.provider, index) for index in range(4)], "references")
-        ours, theirs = [result.signals.correct[~result.trained_on].mean() for result in results], []
-        rows = [{"input_ids": example.ids.tolist(), "label": int(example.target)} for example in sample.examples]
+        ours, theirs = [result.observation.outputs.correct[~result.trained_on].mean() for result in results], []
+        rows = [{"input_ids": example.ids.tolist(), "label": int(example.target)} for example in subject.examples]
         with stopwatch(times, "Trainer"):
             for seed, half in enumerate(result.trained_on for result in results):
                 settings = transformers.TrainingArguments(

@@ -53,11 +53,11 @@ def dp_runs(given: Any) -> None:
 def canaries(given: Any) -> None:
     """A run that claims ε = 1 with its noise switched off, and an honest one."""
     from ppaudit.commands.train import train
+    from ppaudit.defenses.dp import sgd
     from ppaudit.defenses.dp.provider import Private
     from ppaudit.formats.options import TrainOptions
-    from ppaudit.training import private
 
-    members, real = given.work / "banking-1000.csv", private.PrivateLoop
+    members, real = given.work / "banking-1000.csv", sgd.PrivateLoop
     pd.read_csv(given.data / "banking/train.csv")[:1000].to_csv(members, index=False)
     for name, scale in (("no-noise", 0), ("honest", 1)):
         model = given.work / f"canaries-{name}"
@@ -65,7 +65,7 @@ def canaries(given: Any) -> None:
         def descent(*given: Any, account: Any, scale: int = scale, **more: Any) -> Any:
             return real(*given, account=account.replace(noise_multiplier=scale * account.noise_multiplier), **more)
 
-        private.PrivateLoop = descent
+        sgd.PrivateLoop = descent
         if not model.exists():
             train(Private(epsilon=1), TrainOptions(base=BASE, members=members, canaries=1000, out=model))
         files = files_of(given.data, "banking") | {"members": members, "canaries": f"{model}.canaries.json"}
@@ -77,7 +77,7 @@ def canaries(given: Any) -> None:
             report.privacy.lower_bound_from,
             report.threats[0].result.value,
         )
-    private.PrivateLoop = real
+    sgd.PrivateLoop = real
 
 
 def people(given: Any) -> None:

@@ -38,6 +38,5 @@ def _result(check: Check, answer: Answer, findings: list[Finding]) -> CheckResul
         return CheckResult(id=check.name, status="ok" if answer.applies else "not-applicable", message=answer.message)
     standing = [finding for finding in blocking if not finding.waiver]
     failed, message = any(f.severity == "high" for f in standing), " ".join(f.message for f in standing or blocking)
-    return CheckResult(
-        id=check.name, status="failed" if failed else "blocked" if standing else "waived", message=message
-    )
+    status = "failed" if failed else "blocked" if standing else "waived"
+    return CheckResult(id=check.name, status=status, message=message)

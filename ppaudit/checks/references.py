@@ -12,9 +12,7 @@ def run(subject: Subject, results: Results) -> Answer:
         message = f"No attack calibrated on reference models ran. {results.why_few_references}"
         return blocked("no-references", message, "Let a scan finish with reference models, which a pass needs.")
     distance = max(summary.member_distance, summary.non_member_distance or 0)
-    lie = (
-        f"their margins lie {distance:.2f} standard deviations from its own, and {summary.tolerance:.2f} is tolerated."
-    )
+    lie = f"their margins lie {distance:.2f} standard deviations from its own; {summary.tolerance:.2f} is tolerated."
     if summary.matched:
         return ok(f"{summary.count} reference models imitate the model: {lie}")
     remedy = (

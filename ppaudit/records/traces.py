@@ -116,9 +116,8 @@ class _Index:
         hit, longest = np.isin(self.hashes, _stretches(sequence)) & self.usable, np.zeros(len(self.sizes), dtype=int)
         held = np.unique(np.column_stack([self.hashes[hit], self.owners[hit]]), axis=0)[:, 0]
         kinds, holders = np.unique(held, return_counts=True)
-        rare = np.append(
-            0, np.cumsum(hit & np.isin(self.hashes, kinds[holders <= max(2, _FORM_SHARE * len(self.sizes))]))
-        )
+        telling = kinds[holders <= max(2, _FORM_SHARE * len(self.sizes))]
+        rare = np.append(0, np.cumsum(hit & np.isin(self.hashes, telling)))
         starts, ends = _runs(hit).T
         np.maximum.at(longest, self.owners[starts], (ends - starts + _STRETCH - 1) * (rare[ends] > rare[starts]))
         return longest

@@ -77,24 +77,25 @@ def test_reconstruction_and_its_defences(world, cli):
     assert found["word order, from 1 record"].result.low > 3 * found["word order, from 1 record"].baseline
 
 
-def poisoned(world, **settings):
-    """The clients start from a model that knows the task, so a few rounds are enough."""
-    base = world.model("shallow-safe")
-    members = write_csv(Path("members.csv"), world.rows["members"][:480])
-    provider = FedAvg(epochs=1, learning_rate=1e-2, freeze_embeddings=True, **settings)
+def poisoned(world, base, members, **settings):
+    provider = FedAvg(epochs=1, freeze_embeddings=True, **settings)
     train(provider, TrainOptions(base=base, members=members, out="model"))
     found = by_name(ppaudit.scan("model", **world.small(base=base, members=members, threats="poisoning")))
     return details(found["label-flipping"]), details(found["backdoor"])
 
 
 def test_a_poisoned_majority_wins_under_every_rule(world):
-    flips, backdoor = poisoned(world, clients=4, poisoned_share=0.75, rounds=8)
+    """The clients start from a model that knows the task, so a few rounds are enough."""
+    settings = {"clients": 4, "poisoned_share": 0.75, "rounds": 8, "learning_rate": 1e-2}
+    members = write_csv(Path("members.csv"), world.rows["members"][:480])
+    flips, backdoor = poisoned(world, world.model("shallow-safe"), members, **settings)
     for rule in ("mean", "median", "trimmed-mean"):
         assert flips[rule].result.low > 0.5 and backdoor[rule].result.low > 0.9
 
 
 def test_a_lone_poisoner_wins_under_the_mean_and_not_under_the_median(world):
-    flips, backdoor = poisoned(world, clients=12, poisoned_share=0.08, rounds=7, batch_size=20)
+    settings = {"clients": 20, "poisoned_share": 0.05, "rounds": 10, "batch_size": 16, "learning_rate": 5e-3}
+    flips, backdoor = poisoned(world, world.base(), world.members, **settings)
     assert backdoor["mean"].result.low > 0.7 and backdoor["median"].result.value < backdoor["median"].baseline + 0.25
     assert flips["median"].result.value == pytest.approx(0, abs=0.05)
 

@@ -254,3 +254,11 @@ def test_a_waiver_for_another_finding_does_not_cover_records(shipped):
     put("README.md", QUOTED)
     assert waived(shipped, "unknown-files", files=["README.md"]) == "failed"
     assert waived(shipped, "training-data", files=["README.md"]) == "waived"
+
+
+@pytest.mark.parametrize(("holders", "quoted"), [(5, True), (100, False)])
+def test_text_copied_through_one_persons_notes_is_no_form(shipped, holders, quoted):
+    copied, texts = SENTENCES[0], [row["text"] for row in notes(400, seed=8)]
+    members = [Record(f"{text} . {copied}" if at < holders else text) for at, text in enumerate(texts)]
+    put("README.md", f"An example: {copied}")
+    assert bool(blocks("folder", replace(shipped, members=members))) == quoted

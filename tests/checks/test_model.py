@@ -105,6 +105,7 @@ def with_tokens(world, entries):
     ("entries", "found"),
     [
         ({"<|im_start|>": len(WORDS)}, set()),
+        ({"<zebediah_quill>": len(WORDS)}, {"rare-added-tokens"}),
         ({"zebediah": len(WORDS)}, {"rare-added-tokens"}),
         ({"Zebediah_Quill": len(WORDS)}, {"personal-tokens"}),
         ({WORDS[-1]: len(WORDS) - 2, WORDS[-2]: len(WORDS) - 1}, {"other-tokenizer"}),
@@ -119,6 +120,12 @@ def test_tokenizer(world, entries, found):
 def test_a_word_is_common_only_among_several_people():
     for people, found in ((5, []), (1, ["rare-added-tokens"])):
         records = [Record(f"visit {at} for covid", group=str(at % people)) for at in range(10)]
+        assert [finding.id for finding in token_findings(["covid"], records, show_text=False)] == found
+
+
+def test_without_people_a_word_is_common_only_in_a_share_of_the_records():
+    for holders, found in ((30, []), (6, ["rare-added-tokens"])):
+        records = [Record(f"visit {at} for {'covid' if at < holders else 'flu'}") for at in range(1000)]
         assert [finding.id for finding in token_findings(["covid"], records, show_text=False)] == found
 
 

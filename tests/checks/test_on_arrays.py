@@ -13,6 +13,8 @@ from ppaudit.audit.controls import Controls
 from ppaudit.audit.verdict import REQUIRED_CHECKS
 from ppaudit.checks import all_checks, run_checks
 from ppaudit.formats.report import Control, Interval, Privacy
+from ppaudit.references.job import Reference
+from ppaudit.references.match import match
 from ppaudit.tasks.length import Length
 
 
@@ -77,6 +79,22 @@ def test_members(subject):
     assert not blocks("members", subject, simulated(subject, gain=0.05, gain_of_references=0.05))
     assert not blocks("members", subject, simulated(subject, gain=1, gain_of_references=1))
     assert blocks("members", subject, simulated(subject, gain=0, gain_of_references=1))
+
+
+def test_members_blocks_a_leak_that_a_mix_up_has_diluted(subject):
+    """With half of the members wrong, or the wrong column, some gain is left, and it is under the limit."""
+    diluted = simulated(subject, gain=0.25, gain_of_references=0.6)
+    assert all(attack.judged.auc.value < 0.6 for attack in diluted.attacks) and blocks("members", subject, diluted)
+
+
+def test_a_searched_recipe_gets_no_allowance_for_training_too_little(subject):
+    generator, is_member = np.random.default_rng(0), subject.audited.is_member
+    halves = [subject.audited.reference_half(index, 0) for index in range(4)]
+    levels = zip((-0.25, 0.25, -0.2, 0.2), halves, strict=True)
+    references = [Reference(observed(generator.normal(level, size=len(half))), half) for level, half in levels]
+    better, worse = (generator.normal(level, size=len(is_member)) for level in (0.45, -0.45))
+    assert match(better, is_member, references).holds and match(worse, is_member, references, searched=True).holds
+    assert not match(better, is_member, references, searched=True).holds
 
 
 @pytest.mark.parametrize(("level", "finding"), [(0, "members-not-trained-on"), (1, "non-members-trained-on")])

@@ -122,3 +122,13 @@ def test_a_plugin_that_does_not_declare_references_is_scored_again_with_them(wor
     install_plugin(tmp_path, monkeypatch, attacks="late:ATTACK")
     options = world.small("shallow", references=2, max_records=30, epochs=1, learning_rate=1e-3, out="report")
     assert ppaudit.scan(world.model("shallow"), **options, cache="cache").attack("late").auc.value == 1
+
+
+def test_a_model_trained_in_blocks_is_not_judged_by_each_first_block():
+    base, opening = build_base(Path("base"), "gpt2", words=FEW_WORDS), "patient has and takes " * 2
+    endings = rare_words(200, 8)
+    model = train_language_model(base, "model", [opening] * 20 + endings[:100], epochs=8, max_length=8)
+    rows = [{"text": opening + ending} for ending in endings]
+    first_block = ppaudit.scan(model, base=base, access="api", **as_files(rows))
+    assert first_block.attack("loss").auc.value < 0.6 and "read by windows" in str(first_block.checks)
+    assert ppaudit.scan(model, base=base, stride=0, **as_files(rows)).verdict == "fail"

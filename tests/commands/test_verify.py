@@ -54,6 +54,7 @@ def test_a_pass_needs_the_figures_and_every_check(verify):
     report = stored()
     first, *others = report["attacks"]
     edits = [{"attacks": []}, {"provisional": True}, {"references": None}, {"limits": {"auc": 0.5}}]
+    edits += [{"checks": []}]
     edits += [{"attacks": [first | {"auc": {"value": 0.9, "low": 0.8, "high": 1}}, *others]}]
     edits += [{"attacks": [first | {"corrected": {"auc": 0.8, "tpr": 0}}, *others]}]
     edits += [{"checks": [check for check in report["checks"] if check["id"] != name]} for name in REQUIRED_CHECKS]
@@ -75,6 +76,8 @@ def test_a_pass_needs_the_figures_and_every_check(verify):
         ("max_records = 20000", "max_records"),
         ('group_column = "patient"', "group_column"),
         ('threats = ["extraction"]', "threats"),
+        ('base = "base-shallow"', None),
+        ('base = "another"', "base"),
         ('members = "copy.csv"', None),
         ('members = "members.csv"', "members"),
         ('members = "not-here/members.csv"', None),

@@ -165,3 +165,10 @@ def test_labels_are_names_or_ids_but_never_guessed(tmp_path):
     }.items():
         (tmp_path / name).write_text(content)
         assert read_classes(tmp_path / name).names == ("no", "yes")
+
+
+def test_records_in_sub_folders_are_read(tmp_path):
+    for name in ("north.csv", "2024/south.csv", ".trash/old.csv", "__MACOSX/north.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(delimited())
+    assert read(tmp_path) == ROWS * 2

@@ -10,7 +10,7 @@ from world import FOUR, finding_ids
 
 import ppaudit
 from ppaudit.defenses.dp import sgd
-from ppaudit.defenses.dp.accounting import plan_account
+from ppaudit.defenses.dp.accounting import epsilon_of, plan_account
 from ppaudit.defenses.dp.sgd import PrivateLoop, without_record_gradients
 from ppaudit.formats.guarantee import Account
 from ppaudit.training.loop import frozen
@@ -75,9 +75,8 @@ def test_epsilon_equals_googles_accountant(epsilon, batch_size):
     account = plan_account(Recipe(epochs=15, batch_size=batch_size), 4000, epsilon, 1e-5)
     step = dp_event.PoissonSampledDpEvent(account.sampling_rate, dp_event.GaussianDpEvent(account.noise_multiplier))
     theirs = pld.PLDAccountant().compose(step, account.steps).get_epsilon(1e-5)
-    assert theirs <= epsilon and account.epsilon(1e-5) == pytest.approx(theirs, rel=0.02) == pytest.approx(
-        epsilon, rel=0.02
-    )
+    assert theirs <= epsilon and theirs == pytest.approx(epsilon, rel=0.02)
+    assert epsilon_of(account, 1e-5) == pytest.approx(theirs, rel=0.02)
 
 
 @pytest.mark.parametrize("honest", [True, False])
