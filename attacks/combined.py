@@ -4,6 +4,9 @@ Each reference in turn plays the target, and since its members are known, a clas
 signals. The real target's membership plays no part.
 """
 
+from collections.abc import Mapping
+from functools import partial
+
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -12,10 +15,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ppaudit.api.attack import Attack, Evidence
-from ppaudit.attacks import neighbourhood, vocabulary
+from ppaudit.api.signal import Observation
+from ppaudit.attacks import error_zone, neighbourhood, vocabulary, weight_change, windows
 from ppaudit.runtime.arrays import Floats, Ints
 
 _CLASS_PRIOR = 5  # records' worth of belief that a class has no bias of its own
+_ATTACKERS: tuple[weight_change.Attacker, ...] = ("listed", "single")
 _TREES = {"max_iter": 150, "learning_rate": 0.05, "max_depth": 4, "min_samples_leaf": 40, "early_stopping": False}
 
 
@@ -32,7 +37,16 @@ def _less_class_bias(surplus: Floats, classes: Ints | None) -> Floats:
     return np.asarray(surplus - others / (np.bincount(classes)[classes] - 1 + _CLASS_PRIOR))
 
 
-def _features(evidence: Evidence, scale: Floats, *, calibrated: bool) -> tuple[Floats, Floats]:
+def _decoded(model: Observation) -> Floats:
+    """What the change of its weights says, by kinds of evidence."""
+    decoded = model.get(weight_change.SIGNAL) or {"": np.zeros_like(model.outputs.margin)}
+    odds = [weight_change.log_odds(decoded, who, (group,)) for group in weight_change.GROUPS for who in _ATTACKERS]
+    return np.array([*np.arcsinh(odds), weight_change.row_space(decoded)])
+
+
+def _features(
+    evidence: Evidence, scale: Floats, decoded: Mapping[Observation, Floats], *, calibrated: bool
+) -> tuple[Floats, Floats]:
     """Outputs that rise with membership, and the context that says how much each is worth."""
     target = evidence.target
     margin = _on_scale(target.outputs.margin, scale)
@@ -47,7 +61,13 @@ def _features(evidence: Evidence, scale: Floats, *, calibrated: bool) -> tuple[F
     if not neighbourhood.ATTACK.unmet(evidence):
         rising.append(neighbourhood.score(evidence))
     if evidence.base is not None:
-        rising.append(margin - evidence.base.margin)
+        rising += [margin - evidence.base.margin, error_zone.score(evidence), windows.score(evidence)]
+    if target in decoded:
+        rising += list(ours := decoded[target])
+        if calibrated:
+            theirs = np.stack([decoded[reference] for reference in evidence.references], axis=1)
+            for own, (inside, outside) in zip(ours, map(evidence.means, theirs), strict=True):
+                rising += [surplus := own - (inside + outside) / 2, surplus * (inside - outside).clip(min=0)]
     if target.outputs.entity_margin is not None and calibrated:
         theirs = np.array([reference.outputs.entity_margin for reference in evidence.references])
         rising.append(_less_class_bias(target.outputs.entity_margin - theirs.mean(axis=0), None))
@@ -60,8 +80,10 @@ def score(evidence: Evidence) -> Floats:
     scale = np.sort(evidence.reference_margins(), axis=1).mean(axis=0)
     calibrated = len(evidence.references) > 2  # a lone pair leaves no reference for the one that plays the target
     stand_ins = map(evidence.as_target, range(len(evidence.references)))
-    known = np.concatenate([np.hstack(_features(stand_in, scale, calibrated=calibrated)) for stand_in in stand_ins])
-    rising, context = _features(evidence, scale, calibrated=calibrated)
+    models = [] if weight_change.SIGNAL in evidence.missing else [evidence.target, *evidence.references]
+    features = partial(_features, scale=scale, decoded={each: _decoded(each) for each in models}, calibrated=calibrated)
+    known = np.concatenate([np.hstack(features(stand_in)) for stand_in in stand_ins])
+    rising, context = features(evidence)
     directions = [1] * rising.shape[1] + [0] * context.shape[1]
     trees = HistGradientBoostingClassifier(**_TREES, monotonic_cst=directions, random_state=evidence.seed)
     # Trees are flat at the far end, where the low false-positive rates are decided; a line isn't.

@@ -5,6 +5,7 @@ That share is a rank, so sorting replaces the records-by-population table. Witho
 stand in for it.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ from ppaudit.runtime.arrays import Floats
 
 POPULATION = Signal(
     "population",
-    lambda specimen: specimen.read(specimen.queries.population).arrays(),
+    lambda specimen: replace(specimen.read(specimen.queries.population), by_token=None).arrays(),
     lambda subject: None if subject.queries.population else "Pass --population.",
 )
 

@@ -5,7 +5,8 @@ was hardened). A member adds one to that count, so the score is the sum over the
 
     log P(row as seen | others + 1) - log P(row as seen | others).
 
-Each other audited record is a member with probability 1/2, whichever file it came from.
+Each other audited record is a member with probability 1/2, whichever file it came from, unless a row that never
+moved rules it out.
 """
 
 import numpy as np
@@ -33,9 +34,10 @@ def _chance_of_at_least(count: int, in_pool: Ints, elsewhere: Floats) -> Floats:
 
 
 def token_scores(tokens: Tokens, touched: Bools) -> Floats:
-    holders = np.asarray(tokens.occurs.sum(axis=0)).ravel().astype(int)
-    used = np.flatnonzero(holders)
-    others, elsewhere = holders[used] - 1, tokens.expected_elsewhere[used] + _UNSEEN_RATE
+    possible = (tokens.occurs @ ~touched == 0) | (tokens.kept_from > 1)
+    used = np.flatnonzero(tokens.occurs.sum(axis=0))
+    holders = np.asarray(tokens.occurs[possible].sum(axis=0)).ravel().astype(int)
+    others, elsewhere = (holders[used] - 1).clip(min=0), tokens.expected_elsewhere[used] + _UNSEEN_RATE
     chances = (_chance_of_at_least(needed, others, elsewhere) for needed in (tokens.kept_from - 1, tokens.kept_from))
     as_member, as_outsider = (np.where(touched[used], chance, 1 - chance) + _SURPRISE for chance in chances)
     return np.asarray(tokens.occurs[:, used] @ np.log(as_member / as_outsider))

@@ -68,7 +68,7 @@ def _targets(tokenizer: Any, rows: list[dict]) -> dict:
     }
 
 
-def _cases(data: Path) -> dict[str, tuple]:
+def cases(data: Path) -> dict[str, tuple]:
     """For each kind: base, class, config, records, batch, records a side, epochs and rate."""
     table = pd.read_csv(data / "abstracts/train.csv")
     texts, codes = list(table.text), table.label.astype("category").cat.codes.tolist()
@@ -166,7 +166,7 @@ def _show(name: str, report: ppaudit.Report) -> None:
 
 def fine_tuned(given: Any) -> None:
     """The control is the same model on two sets that it never saw."""
-    for kind, (base, auto, config, rows, batch_of, size, epochs, rate) in _cases(given.data).items():
+    for kind, (base, auto, config, rows, batch_of, size, epochs, rate) in cases(given.data).items():
         model = given.work / kind
         members, others, unseen = (
             _written(given.work / f"{kind}-{at}.jsonl", rows[at * size : (at + 1) * size]) for at in range(3)

@@ -12,6 +12,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 BASE = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Yardstick:
     max_length: int
     epochs: int = 10
     frozen_embeddings: bool = False
+    base: str = BASE
+    rate: float = 5e-4
+    batch: int = 32
+    clip: float = float("inf")  # of the gradient's norm
 
 
 YARDSTICKS = {
@@ -27,6 +32,7 @@ YARDSTICKS = {
     "abstracts": Yardstick("abstracts", 128),
     "banking-low-leak": Yardstick("banking", 64, epochs=3, frozen_embeddings=True),
     "note-sections": Yardstick("note-sections", 128),
+    "minilm": Yardstick("banking-20", 64, 1, frozen_embeddings=True, base=MINILM, rate=1e-4, batch=16, clip=1.0),
 }
 
 
@@ -40,25 +46,27 @@ def trained(name: str, data: Path, models: Path, seed: int = 0) -> Path:
     names = sorted(set(table.label))
     ids = {label: index for index, label in enumerate(names)}
     torch.manual_seed(seed)
-    tokenizer = AutoTokenizer.from_pretrained(BASE)
-    model = AutoModelForSequenceClassification.from_pretrained(BASE, id2label=dict(enumerate(names)), label2id=ids)
+    tokenizer, classes = AutoTokenizer.from_pretrained(yardstick.base), dict(enumerate(names))
+    model = AutoModelForSequenceClassification.from_pretrained(yardstick.base, id2label=classes, label2id=ids)
     model.base_model.embeddings.requires_grad_(not yardstick.frozen_embeddings)
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=5e-4)
-    steps = yardstick.epochs * -(-len(table) // 32)
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], yardstick.rate)
+    steps = yardstick.epochs * -(-len(table) // yardstick.batch)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
     model.train()
     for _ in range(yardstick.epochs):
-        for rows in torch.randperm(len(table)).split(32):
+        for rows in torch.randperm(len(table)).split(yardstick.batch):
             batch = table.iloc[rows.numpy()]
             inputs = tokenizer(
                 list(batch.text), truncation=True, max_length=yardstick.max_length, padding=True, return_tensors="pt"
             )
             model(**inputs, labels=torch.tensor([ids[label] for label in batch.label])).loss.backward()
+            if yardstick.clip < float("inf"):
+                torch.nn.utils.clip_grad_norm_(model.parameters(), yardstick.clip)
             optimizer.step()
             schedule.step()
             optimizer.zero_grad()
     # A fresh tokenizer doesn't record the truncation length, so the audit has to find it.
-    AutoTokenizer.from_pretrained(BASE).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(yardstick.base).save_pretrained(folder)
     model.save_pretrained(folder)
     return folder
 

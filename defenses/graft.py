@@ -66,6 +66,12 @@ class Graft(Provider):
             raise InputError(f"--layers: name distinct, non-adjacent layers from 0 to {depth - 1}.")
         return positions
 
+    def private_layers(self, network: Any) -> tuple[str, ...]:
+        from ppaudit.models.weights import layer_stack
+
+        stack = layer_stack(network)
+        return tuple(f"{stack[0]}.{position}" for position in self.positions(stack[1])) if stack else ()
+
     def train(self, training: Training) -> Release:
         from ppaudit.models.adapters import merged
         from ppaudit.models.ensemble import Ensemble
@@ -74,10 +80,9 @@ class Graft(Provider):
 
         # Another seed, so that not even the head's starting point is the teacher's.
         student = training.factory.untouched(training.seed + 1)
-        stack = layer_stack(student)
-        if stack is None or isinstance(training.teacher, Ensemble):
+        if layer_stack(student) is None or isinstance(training.teacher, Ensemble):
             raise InputError("The teacher has no single stack of layers to graft from.")
-        shared = [f"{stack[0]}.{position}" for position in self.positions(stack[1])]
+        shared = self.private_layers(student)
         teacher = training.teacher or merged(self.teacher().train(training).network)
         for layer in shared:
             student.get_submodule(layer).load_state_dict(teacher.get_submodule(layer).state_dict())

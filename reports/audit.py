@@ -96,11 +96,12 @@ def _hardening(report: Report) -> Blocks:
     reset = f"Embedding rows of tokens in fewer than {before.min_records} training records were reset to the base's."
     none = "No embedding rows were reset (see why vocabulary was skipped). The copy only leaves other files behind."
     blocks: Blocks = [f"{reset} The attacker is assumed to know that." if before.min_records else none]
+    blocks.append("Every other weight is as training left it, and still holds whatever it learned of the records.")
     if before.verdict_before:
         rows: Rows = [["verdict", MARKS[before.verdict_before], MARKS[report.verdict]]]
         for name, value in before.utility_before.items():
             rows.append([metric_name(name), f"{value:.3f}", f"{report.utility[name]:.3f}"])
-        for name in ("vocabulary", "combined", "loss"):
+        for name in ("vocabulary", "weight-change", "combined", "loss"):
             if (old := before.attacks_before.get(name)) and (new := report.attack(name)):
                 rows.append([f"{name}: AUC", number(old.auc), number(new.judged.auc)])
                 rows.append([f"{name}: found at 1%", percent(old.tpr), percent(new.judged.tpr)])

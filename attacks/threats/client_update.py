@@ -1,18 +1,21 @@
 """Membership from one client's update (Nasr et al. 2019). The attacker is the server, without secure aggregation.
 
 The largest client trains for one more round from the released weights. The server sees how much each record's margin
-rose, and which embedding rows moved.
+rose, which embedding rows moved, and how the layers did.
 """
 
 from copy import deepcopy
 
 import numpy as np
+from scipy.stats import rankdata
 
 from ppaudit.api.attack import Tokens
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
 from ppaudit.api.threat import ThreatAttack, federation_of, outsiders_of, require, training_of
+from ppaudit.attacks.decoding.decode import decode
 from ppaudit.attacks.vocabulary import token_scores
+from ppaudit.attacks.weight_change import log_odds
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.models.batch import token_occurrences
 from ppaudit.models.ensemble import Ensemble
@@ -35,11 +38,14 @@ def run(subject: Subject) -> list[Threat]:
     local = deepcopy(start)
     provider.train_client(training, local, held, provider.local_recipe(), subject.options.seed)
     rise = subject.read(local, asked).margin - subject.read(start, asked).margin
-    if (classes := task.class_ids(asked)) is not None:  # a client's classes all rise, whoever wrote the record
-        rise -= (np.bincount(classes, rise) / np.bincount(classes).clip(min=1))[classes]
+    scores: dict[str, Floats] = {"rise in margin": rise}
+    if decoded := decode(local.cpu(), start.cpu(), task, asked, subject.device):
+        scores["weight change"] = rankdata(log_odds(decoded, "listed"))
+    if (classes := task.class_ids(asked)) is not None:  # a client's classes all gain, whoever wrote the record
+        sizes = np.bincount(classes).clip(min=1)
+        scores = {name: values - (np.bincount(classes, values) / sizes)[classes] for name, values in scores.items()}
     moved = touched_rows(token_table(local), token_table(start))
     occurs = token_occurrences(asked, len(moved))
-    scores: dict[str, Floats] = {"rise in margin": rise}
     if 0 < moved.mean() < 0.98:
         scores["rows that moved"] = token_scores(Tokens(occurs, np.zeros(len(moved))), moved)
     aucs = {name: Roc(values, is_member, np.arange(len(asked))).auc() for name, values in scores.items()}

@@ -1,5 +1,6 @@
 """Training-data extraction (Carlini et al. 2021). The attacker knows part of a record, and asks for the rest.
 
+A text with probability p is sampled within n tries with a chance of 1 - (1 - p)^n (Hayes et al. 2025).
 Some texts can be completed without having been seen, so the rate stands against non-members and against the base.
 """
 
@@ -9,10 +10,13 @@ from collections import Counter
 import numpy as np
 
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import ThreatAttack, rates, require, some_rows
+from ppaudit.api.threat import ByRecord, ThreatAttack, rates, require, some_rows
 from ppaudit.formats.report import Measurement, Threat
+from ppaudit.runtime.arrays import Floats, Ints
+from ppaudit.tasks.outputs import LOG_CHANCE, Outputs
 
-_MOST_RECORDS = 500  # a side
+TRIES = 100
+_RESULTS = ("extraction", "extraction-by-sampling")
 
 
 def _secrets(subject: Subject) -> list[tuple[int, int]]:
@@ -25,24 +29,44 @@ def _secrets(subject: Subject) -> list[tuple[int, int]]:
     return [min(found, key=lambda match: counts[match[0].casefold()]).span() if found else (0, 0) for found in words]
 
 
-def run(subject: Subject) -> list[Threat]:
-    model, records, secrets = subject.model, subject.audited.records, _secrets(subject)
-    require(model.task.recalls, "Only causal and masked language models write text back.")
-    drawn = some_rows(subject, np.ones(len(secrets), dtype=bool), 2 * _MOST_RECORDS)
-    tokenizer, length = model.tokenizer, subject.length.tokens
-    probes = {row: model.task.recall_probe(records[row], secrets[row], tokenizer, length) for row in drawn}
-    rows = some_rows(subject, np.array([probes.get(row) is not None for row in range(len(secrets))]), _MOST_RECORDS)
-    asked = [probe for row in rows if (probe := probes[row]) is not None]
-    recalled = subject.read(model.network, asked)["correct"] == 1
-    members, others = rates(subject, rows, recalled)
+def chance_within(tries: int, log_chance: Floats) -> Floats:
+    return np.asarray(-np.expm1(tries * np.log1p(-np.exp(log_chance).clip(max=1 - 1e-12))))
+
+
+def _successes(outputs: Outputs) -> tuple[Floats, Floats]:
+    """By the likeliest tokens, and by sampling. A probe's scored tokens are those to be written."""
+    log_chance = np.array([tokens[:, LOG_CHANCE].sum(dtype=float) for tokens in outputs["by_token"]])
+    return (outputs["correct"] == 1).astype(float), chance_within(TRIES, log_chance)
+
+
+def _threat(subject: Subject, name: str, metric: str, rows: Ints, ours: Floats, by_base: Floats | None) -> Threat:
+    members, others = rates(subject, rows, ours)
     rivals = {"non-members": others}
-    if not model.why_no_base:
-        by_base = subject.read(model.base_network, asked)["correct"] == 1
+    if by_base is not None:
         rivals["members, by the base"] = rates(subject, rows, by_base)[0]
-    is_member, baseline = subject.audited.is_member[rows], max(rate.value for rate in rivals.values())
-    metric = f"share of members that give {model.task.recalls} ({recalled[is_member].sum()} of {is_member.sum()})"
-    details = [Measurement(setting=name, result=rate, baseline=baseline) for name, rate in rivals.items()]
-    return [Threat(name="extraction", metric=metric, result=members, baseline=baseline, details=details)]
+    best = max(rivals.values(), key=lambda rate: rate.value)
+    details = [Measurement(setting=setting, result=rate, baseline=best.value) for setting, rate in rivals.items()]
+    return Threat(
+        name=name, metric=metric, result=members, baseline=best.value, baseline_high=best.high, details=details
+    )
 
 
-ATTACK = ThreatAttack("extraction", run, runs_by_default=lambda subject: bool(subject.model.task.recalls))
+def run(subject: Subject) -> list[Threat | ByRecord]:
+    model, records, task = subject.model, subject.audited.records, subject.model.task
+    require(task.recalls, "Only causal and masked language models write text back.")
+    hidden = zip(records, _secrets(subject), strict=True)
+    probes = [task.recall_probe(record, secret, model.tokenizer, subject.length.tokens) for record, secret in hidden]
+    rows = some_rows(subject, np.array([probe is not None for probe in probes]), len(probes))
+    asked = [probe for row in rows if (probe := probes[row]) is not None]
+    ours = _successes(subject.read(model.network, asked))
+    by_base = (None, None) if model.why_no_base else _successes(subject.read(model.base_network, asked))
+    is_member, chances = subject.audited.is_member[rows], np.full(len(records), np.nan)
+    chances[rows] = ours[1]
+    greedy = f"share of members that give {task.recalls} ({ours[0][is_member].sum():.0f} of {is_member.sum()})"
+    sampled = f"a member's chance of giving that within {TRIES} samples"
+    results = zip(_RESULTS, (greedy, sampled), ours, by_base, strict=True)
+    threats = [_threat(subject, name, metric, rows, *successes) for name, metric, *successes in results]
+    return [*threats, ByRecord(f"chance within {TRIES} samples", chances)]
+
+
+ATTACK = ThreatAttack("extraction", run, _RESULTS, lambda subject: bool(subject.model.task.recalls), True)

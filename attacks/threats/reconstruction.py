@@ -1,12 +1,14 @@
 """Reconstruction from a client's first update (Zhu et al. 2019; Fowl et al. 2023). The attacker is the server.
 
-Tokens are the embedding rows that moved. Labels are the classes whose output bias rose. For word order, a token's row
-and its position's row get the same gradient, which suggests an order; swaps that bring the order's own gradient closer
-to the update then improve it.
+Tokens are the embedding rows that moved or, where those are frozen, the words of the known texts whose gradients best
+explain the layers' update. Labels are the classes whose output bias rose. For word order, a token's row and its
+position's row get the same gradient, which suggests an order; swaps that bring the order's own gradient closer to the
+update then improve it.
 """
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from typing import Any
@@ -18,14 +20,15 @@ from scipy.optimize import linear_sum_assignment
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
 from ppaudit.api.threat import ThreatAttack, federation_of, outsiders_of, require, training_of, unrelated_texts
+from ppaudit.attacks.decoding.decode import decode
 from ppaudit.formats.report import Measurement, Threat
-from ppaudit.models.batch import Example, at_rows, token_counts
+from ppaudit.models.batch import Example, at_rows, token_occurrences
 from ppaudit.models.weights import State, position_table, token_table
-from ppaudit.runtime.arrays import Ints
+from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.stats.interval import mean_interval
 
 _BATCH, _UPDATES = 8, 12  # records in an update, and updates for each figure
-_GRADIENT_TRIES = 60
+_GRADIENT_TRIES, _MOST_KNOWN = 60, 1000
 
 
 def f1(found: Iterable[Hashable], true: Iterable[Hashable]) -> float:
@@ -54,9 +57,10 @@ class Server:
         tokens = {int(token) for example in examples for token in example.ids}
         return tokens - set(self.subject.model.tokenizer.all_special_ids)
 
-    def likely_tokens(self, size: int) -> set[int]:
-        """The best guess with no update: the commonest tokens, as many as such a batch holds."""
-        counts = token_counts(self.known, len(token_table(self.network)))
+    def likely_tokens(self, size: int, weights: Floats | None = None) -> set[int]:
+        """The commonest tokens of the known texts, as many as such a batch holds."""
+        occurs = token_occurrences(self.known, len(token_table(self.network)))
+        counts = (np.ones(len(self.known)) if weights is None else weights) @ occurs
         counts[self.subject.model.tokenizer.all_special_ids] = 0
         batches = [self.known[start : start + size] for start in range(0, len(self.known), size)]
         usual = np.mean([len(self.words(batch)) for batch in batches[:20]])
@@ -68,7 +72,17 @@ class Server:
         # Where every row moves, through noise or a tied head, only those that stand far out count.
         moved = set(np.flatnonzero(norms > usual + 10 * np.median(np.abs(norms - usual))).tolist())
         moved -= set(self.subject.model.tokenizer.all_special_ids)
-        return moved if moved and usual == 0 else moved | self.likely_tokens(size)
+        if usual == 0:
+            return moved or self.likely_tokens(size, self.likeness(update))
+        return moved | self.likely_tokens(size)
+
+    def likeness(self, update: State) -> Floats | None:
+        """How much each known text's gradient explains of the layers' update, where no row moved."""
+        local = deepcopy(self.network)
+        local.load_state_dict({name: w + update[name] for name, w in self.network.named_parameters()}, strict=False)
+        decoded = decode(local, self.network, self.subject.model.task, self.known, self.subject.device)
+        shares = decoded.get("layers/listed")
+        return None if shares is None else (shares - shares.mean()).clip(min=0) ** 2
 
     def labels(self, update: State) -> set[int]:
         bias = [change for name, change in update.items() if name.endswith("bias")][-1]
@@ -114,7 +128,7 @@ def _word_pairs(records: Iterable[Ints]) -> list[tuple[int, int]]:
 def run(subject: Subject) -> list[Threat]:
     provider, training, task = federation_of(subject), training_of(subject), subject.model.task
     outsiders, generator = outsiders_of(subject), np.random.default_rng(subject.options.seed)
-    server = Server(subject, training.fresh_network(), unrelated_texts(subject) or outsiders)
+    server = Server(subject, training.fresh_network(), (unrelated_texts(subject) or outsiders)[:_MOST_KNOWN])
     require(token_table(server.network).requires_grad, "The clients train an adapter, which has no embedding rows.")
     Trial = Callable[[State, list[Example]], tuple[float, float]]  # the attack's F1, and the baseline's
 

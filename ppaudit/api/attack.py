@@ -11,7 +11,9 @@ from ppaudit.runtime.arrays import Bools, Floats, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.outputs import Outputs
 
-Need = Literal["references", "weights", "tokens", "variants", "base", "correct", "entropy", "pooled", "least_likely"]
+Need = Literal[
+    "references", "weights", "tokens", "variants", "base", "correct", "entropy", "pooled", "least_likely", "by_token"
+]
 
 
 @dataclass(frozen=True, repr=False)

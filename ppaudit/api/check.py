@@ -40,6 +40,7 @@ class Results:
     references: report.References | None = None
     why_few_references: str = ""  # why there are none, or fewer than asked for
     threats: list[report.Threat] = field(default_factory=list)
+    by_record: Mapping[str, Floats] = field(default_factory=dict)  # what threats say of single records
     privacy: report.Privacy | None = None
     utility: dict[str, report.Interval] = field(default_factory=dict)
     utility_draws: dict[str, Floats] = field(default_factory=dict)  # resampled alike for all models, so they pair up

@@ -118,6 +118,10 @@ class Provider(Recipe):
         """Whether each private record's tokens are sure to move their rows of the released embedding table."""
         return self.epochs * self.stop_at >= 1
 
+    def private_layers(self, network: Any) -> tuple[str, ...]:
+        """The released modules that private records trained, where that isn't all of those that moved."""
+        return ()
+
     def private_recipe(self) -> dict[str, Any]:
         """The settings of the training on private records, as far as they are known."""
         return self.model_dump()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,11 +34,14 @@ class Queries:
     examples: Sequence[Example] = ()  # the audited records
     population: Sequence[Example] = ()
     variants: Altered = field(default_factory=Altered)  # with entities swapped
+    others: Sequence[Example] = ()  # training records outside the audit set, for a list that holds the members
     readings: Mapping[str, Altered] = field(default_factory=dict)  # other ways in which training may have cut them
+    first_look: bool = False  # only a fail will be believed, so a signal may trade power for speed
 
-    def __len__(self) -> int:
-        altered = (self.variants, *self.readings.values())
-        return len(self.examples) + len(self.population) + sum(len(part.examples) for part in altered)
+    def work(self, signals: Sequence["Signal"]) -> float:
+        """Of taking these signals, in records scored."""
+        asked = (self.examples, self.population, *(part.examples for part in (self.variants, *self.readings.values())))
+        return sum(map(len, asked)) + sum(signal.passes for signal in signals) * (len(self.examples) + len(self.others))
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,6 +53,8 @@ class Specimen:
     task: Task
     queries: Queries
     device: str = "cpu"
+    private_layers: tuple[str, ...] = ()  # the only modules that private records trained, if not all
+    scratch: Path | None = None  # a private folder for what doesn't fit in memory
 
     @property
     def examples(self) -> Sequence[Example]:
@@ -68,6 +74,7 @@ class Signal:
     name: str
     take: Callable[[Specimen], Array | Mapping[str, Array]]
     why_missing: Callable[["Subject"], str | None] = lambda subject: None
+    passes: float = 0  # its cost beyond the queries, in scorings of the records; for time estimates
 
     def arrays(self, specimen: Specimen) -> dict[str, Array]:
         taken = self.take(specimen)
@@ -77,7 +84,7 @@ class Signal:
 
 
 def _outputs(specimen: Specimen, *, embedding: bool) -> dict[str, Array]:
-    arrays = specimen.read(specimen.examples, embedding=embedding).arrays()
+    arrays = specimen.read(specimen.examples, embedding=embedding).stored()
     if not all(np.isfinite(values).all() for values in arrays.values()):
         raise InputError("The outputs of the model or a reference aren't numbers. Train with a lower --learning-rate.")
     return arrays
@@ -88,7 +95,7 @@ OUTPUTS = Signal("outputs", lambda specimen: _outputs(specimen, embedding=True))
 BARE_OUTPUTS = Signal("outputs", lambda specimen: _outputs(specimen, embedding=False))
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Observation:
     """The signals of one model: `observation[SIGNAL]`."""
 
@@ -106,7 +113,7 @@ class Observation:
 
     @cached_property
     def outputs(self) -> Outputs:
-        return Outputs(**self[OUTPUTS])
+        return Outputs.from_stored(self[OUTPUTS])
 
     # The fields of release 0.1.
     signals = property(lambda self: self.outputs)

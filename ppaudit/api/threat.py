@@ -1,6 +1,6 @@
 """What an attack beyond membership is, and what such attacks share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from ppaudit.api.subject import Subject
 from ppaudit.formats.report import Interval, Threat
 from ppaudit.models.batch import Example, at_rows
 from ppaudit.records.audit_set import MIN_RECORDS
-from ppaudit.runtime.arrays import Array, Bools
+from ppaudit.runtime.arrays import Array, Bools, Floats
 from ppaudit.stats.interval import mean_interval
 
 
@@ -19,12 +19,21 @@ class NotApplicable(Exception):
     """Its message is the reason that the report gives for skipping the attack."""
 
 
+@dataclass(frozen=True, repr=False)
+class ByRecord:
+    """A column for the confidential `records.csv`, with NaN where a record has no value."""
+
+    name: str
+    values: Floats
+
+
 @dataclass(frozen=True)
 class ThreatAttack:
     name: str
-    run: Callable[[Subject], list[Threat]]
+    run: Callable[[Subject], Sequence[Threat | ByRecord]]
     results: tuple[str, ...] = ()  # the names of its results, where they aren't just its own
     runs_by_default: Callable[[Subject], bool] = lambda subject: False
+    exposes_members: bool = False  # its results are shares of members, which the TPR limit applies to by default
 
 
 def require(condition: object, reason: str) -> None:

@@ -21,7 +21,8 @@ from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.tasks.outputs import Outputs
 
 _OTHER_KIND = "It doesn't apply to this kind of model."
-_IN_OUTPUTS: tuple[Need, ...] = ("correct", "entropy", "least_likely")
+_NOTHING = "It found nothing to measure in this model."
+_IN_OUTPUTS: tuple[Need, ...] = ("correct", "entropy", "least_likely", "by_token")
 
 
 def _asked_for() -> list[Signal]:
@@ -42,13 +43,17 @@ def observe(
 ) -> Observation:
     model, arrays = subject.model, dict[str, Array]()
     network, base = model.base_network if of_base else model.network, None if model.why_no_base else model.base_network
-    weights = "base" if of_base else (model.folder.weights_digest(), model.manifest.ensemble)
+    layers = subject.provider.private_layers(network) if subject.provider else ()
+    weights = "base" if of_base else (model.folder.weights_digest(), model.manifest.ensemble, layers)
     key = content_key(weights, model.factory or model.config.to_dict(), model.task, queries, subject.device)
     for signal in signals:
         entry = content_key(key, signal.name, code_version())
         if (taken := cache.get("signals", entry)) is None:
+            cache.create()
             with heartbeat(lambda: f"measuring the {'base' if of_base else 'model'}: {signal.name}"):  # noqa: B023
-                taken = signal.arrays(Specimen(network, base, model.task, queries, subject.device))
+                taken = signal.arrays(
+                    Specimen(network, base, model.task, queries, subject.device, layers, cache.folder)
+                )
             cache.put("signals", entry, taken)
         arrays |= taken
     network.cpu()
@@ -65,7 +70,9 @@ def gather_evidence(subject: Subject, cache: Cache, base: Outputs | None) -> Evi
     """The evidence that needs no reference model."""
     model, audited, seed, examples = subject.model, subject.audited, subject.options.seed, subject.examples
     target, tokens = observe(subject, cache, signals_for(subject), subject.queries), tokens_of(subject)
-    reasons: dict[Need | Signal, object] = {signal: signal.why_missing(subject) for signal in _asked_for()}
+    reasons: dict[Need | Signal, object] = {
+        signal: signal.why_missing(subject) or (target.get(signal) is None and _NOTHING) for signal in _asked_for()
+    }
     reasons |= {need: getattr(target.outputs, need) is None and _OTHER_KIND for need in _IN_OUTPUTS}
     reasons |= {
         "references": "No reference models were trained.",

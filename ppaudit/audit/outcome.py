@@ -15,9 +15,10 @@ class Outcome:
     scores: dict[str, Array] = field(default_factory=dict)  # by attack
     utility_draws: dict[str, Array] = field(default_factory=dict)  # resampled alike for all models, so they pair up
     complete: bool = True  # nothing was left out for lack of time
+    by_record: dict[str, Array] = field(default_factory=dict)  # what other attacks say; NaN for nothing
 
     def arrays(self) -> dict[str, Array]:
-        parts = {"columns": self.columns, "scores": self.scores, "utility_draws": self.utility_draws}
+        parts = {part: getattr(self, part) for part in ("columns", "scores", "utility_draws", "by_record")}
         flat = {f"{part}:{name}": values for part, arrays in parts.items() for name, values in arrays.items()}
         return flat | {"report": np.frombuffer(self.report.model_dump_json().encode(), dtype=np.uint8)}
 

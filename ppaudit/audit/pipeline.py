@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from ppaudit.api.signal import OUTPUTS, Queries
 from ppaudit.api.subject import Subject
 from ppaudit.audit.controls import run_controls
-from ppaudit.audit.measurement import base_outputs, gather_evidence, signals_for
+from ppaudit.audit.measurement import base_outputs, gather_evidence, observe, signals_for
 from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.preflight import preflight
 from ppaudit.audit.report import outcome_of
@@ -42,20 +43,39 @@ def run_audit(
     if options.dry_run:
         return _plan_only(subject, plan.describe() if plan else no_references)
     log.info("Auditing %s on %s records a side.", subject.model.folder.name, f"{subject.audited.size:,}")
-    if plan:
-        log.info("%s", log.isEnabledFor(logging.INFO) and plan.describe())  # its estimate takes a measurement
-        plan.warm_up()
+    if plan and not options.fail_fast:
+        _announce(plan)
+    stopped = ReferenceSet(why_missing="--fail-fast stopped the scan at the first fail.", pending=True)
+    if options.fail_fast:
+        brief = Queries(subject.examples, others=subject.queries.others, first_look=True)
+        if (first := _judge(replace(subject, queries=brief), cache, deadline)(stopped)).report.verdict == "fail":
+            return first
+    outcome = _judge(subject, cache, deadline)
+    if options.fail_fast and plan:
+        if (second := outcome(stopped)).report.verdict == "fail":
+            return second
+        _announce(plan)
+    if plan and provisional and not plan.is_cached:
+        early = outcome(ReferenceSet(why_missing="They are still training.", pending=True))
+        provisional(replace(early, report=early.report.model_copy(update={"provisional": True})))
+        if early.report.verdict == "fail":
+            log.info("The model fails already, and --fail-fast would stop here. %s", early.report.headline)
+    if plan is None:
+        return outcome(ReferenceSet(why_missing=no_references))
+    return outcome(plan.train(observe(subject, cache, [OUTPUTS], subject.queries).outputs.margin))
+
+
+def _judge(subject: Subject, cache: Cache, deadline: float | None) -> Callable[[ReferenceSet], Outcome]:
+    """Measures the model once, for a verdict with any references."""
     base = base_outputs(subject, cache)
     evidence = gather_evidence(subject, cache, base)
     controls = run_controls(subject.audited, evidence, base.embedding if base else None)
+    return lambda trained: outcome_of(subject, measure(subject, evidence, controls, trained, cache, deadline))
 
-    def outcome(trained: ReferenceSet) -> Outcome:
-        results = measure(subject, evidence, controls, trained, cache, deadline)
-        return outcome_of(subject, results, provisional=trained.pending)
 
-    if plan and provisional and not plan.is_cached:
-        provisional(outcome(ReferenceSet(why_missing="They are still training.", pending=True)))
-    return outcome(plan.train(evidence.target.outputs.margin) if plan else ReferenceSet(why_missing=no_references))
+def _announce(plan: Plan) -> None:
+    log.info("%s", log.isEnabledFor(logging.INFO) and plan.describe())  # its estimate takes a measurement
+    plan.warm_up()
 
 
 def _records_that_fit(subject: Subject, deadline: float | None) -> int:
@@ -63,15 +83,16 @@ def _records_that_fit(subject: Subject, deadline: float | None) -> int:
     if not deadline:
         return subject.options.max_records
     some = subject.encode(subject.members[:: len(subject.members) // 100 + 1])
-    each = 4 * scoring_seconds(subject.model.network, subject.model.task, some, subject.device)
+    passes = 4 + 3 * sum(signal.passes for signal in signals_for(subject))  # for one record a side
+    each = passes * scoring_seconds(subject.model.network, subject.model.task, some, subject.device)
     return min(subject.options.max_records, max(int((deadline - time.monotonic()) / 2 / each), _FEWEST_UNDER_BUDGET))
 
 
 def _plan_only(subject: Subject, references: str) -> Outcome:
     model, outcome = subject.model, outcome_of(subject, None)
-    texts = len(subject.queries) + (0 if model.why_no_base else len(subject.examples))
+    texts = subject.queries.work(signals_for(subject)) + (0 if model.why_no_base else len(subject.examples))
     seconds = texts * scoring_seconds(model.network, model.task, subject.examples, subject.device)
     lines = [f"Audit {subject.audited.size:,} records a side, at {subject.length.tokens} tokens, on {subject.device}."]
-    lines += [f"Scoring {texts:,} texts: about {duration(seconds)}.", references]
+    lines += [f"Measuring the model: about {duration(seconds)}.", references]
     plan = {"verdict": "inconclusive", "headline": "This is the plan; nothing was audited.", "reasons": lines}
     return replace(outcome, report=outcome.report.model_copy(update=plan))

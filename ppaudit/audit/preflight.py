@@ -18,6 +18,7 @@ from ppaudit.models.folder import ModelFolder, locate
 from ppaudit.records.public import read_public
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.record import Record
+from ppaudit.references.canaries import WORST_OFF
 from ppaudit.runtime.errors import InputError, Problems, errors_of
 from ppaudit.runtime.files import display_path, path_error
 from ppaudit.tasks.length import find_length
@@ -115,10 +116,10 @@ def _check_combinations(options: ScanOptions, problems: Problems) -> None:
         problems.add("limits.person needs --group-column.")
     if options.limits.subgroup and not options.slice_column:
         problems.add("limits.subgroup needs --slice-column.")
-    known = threat_attacks()
+    known = {name: attack.results or (name,) for name, attack in threat_attacks().items()} | {WORST_OFF: (WORST_OFF,)}
     if unknown := [name for name in options.threats if name not in known]:
         problems.add(f"--threats {unknown[0]}: is unknown. There are: {', '.join(known)}.")
-    results = [name for attack in known.values() for name in attack.results or [attack.name]]
+    results = [name for names in known.values() for name in names]
     if unknown := [name for name in options.limits.threats if name not in results]:
         problems.add(f"limits.threats: '{unknown[0]}' is unknown. There are: {', '.join(results)}.")
 

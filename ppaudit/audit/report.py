@@ -21,7 +21,7 @@ _UNDECIDED: dict[str, Any] = {"verdict": "inconclusive", "headline": "", "reason
 _QUOTED = 10  # records, with --show-text
 
 
-def outcome_of(subject: Subject, results: Results | None, *, provisional: bool = False) -> Outcome:
+def outcome_of(subject: Subject, results: Results | None) -> Outcome:
     """Without results, the report is of the folder alone."""
     model, options, audited = subject.model, subject.options, subject.audited
     checks, findings = run_checks(subject, results)
@@ -32,7 +32,6 @@ def outcome_of(subject: Subject, results: Results | None, *, provisional: bool =
         base=model.base and model.base.name,
         access=options.access,
         **_UNDECIDED,
-        provisional=provisional,
         confidential=options.show_text,
         limits=options.limits,
         checks=checks,
@@ -48,7 +47,7 @@ def outcome_of(subject: Subject, results: Results | None, *, provisional: bool =
     columns = {"is_member": audited.is_member, "row": rows, "cluster": audited.clusters}
     scores = {name: curve.scores for name, curve in results.raw.items()}
     complete = not (results.out_of_time or (options.time_budget and audited.is_sampled_down))
-    return Outcome(decided(report), columns, scores, results.utility_draws, complete)
+    return Outcome(decided(report), columns, scores, results.utility_draws, complete, dict(results.by_record))
 
 
 def _measured(subject: Subject, results: Results) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from ppaudit.api.attack import Evidence
 from ppaudit.api.check import Results
 from ppaudit.api.signal import OUTPUTS
 from ppaudit.api.subject import Subject
+from ppaudit.api.threat import NotApplicable, ThreatAttack
 from ppaudit.attacks import membership_attacks
 from ppaudit.audit import breakdowns, privacy
 from ppaudit.audit.controls import Controls
@@ -13,7 +14,8 @@ from ppaudit.audit.measurement import base_outputs, gather_evidence, observe, wi
 from ppaudit.audit.scores import judge_attacks, run_attacks
 from ppaudit.audit.threats import with_threats
 from ppaudit.checks.members import untouched_share
-from ppaudit.formats.report import Breakdown, strongest
+from ppaudit.formats.report import Breakdown, Threat, strongest
+from ppaudit.references import canaries
 from ppaudit.references.plan import ReferenceSet
 from ppaudit.runtime.cache import Cache
 from ppaudit.stats.interval import bootstrap
@@ -37,8 +39,20 @@ def measure(
     parts += [_by_round(subject, cache)] if subject.rounds and not refs.pending else []
     results = replace(results, breakdowns=parts, references=summary, why_few_references=refs.why_missing)
     results = _with_utility(subject, replace(results, out_of_time=refs.out_of_time), cache, refs.pending)
-    results = results if refs.pending else with_threats(subject, results, deadline)
+    results = results if refs.pending else with_threats(subject, results, deadline, _worst_off(results, refs))
     return privacy.with_privacy(subject, results, cache)
+
+
+def _worst_off(results: Results, refs: ReferenceSet) -> ThreatAttack:
+    """It costs two more references, which by default are spent only where the average finds nothing."""
+
+    def run(subject: Subject) -> list[Threat]:
+        if refs.made_by is None:
+            raise NotApplicable("It needs reference models.")
+        return [canaries.worst_off(subject, *refs.made_by, strongest(results.attacks))]
+
+    looks_safe = bool(refs.summary and refs.summary.matched) and all(each.status == "under" for each in results.attacks)
+    return ThreatAttack(canaries.WORST_OFF, run, runs_by_default=lambda subject: looks_safe)
 
 
 def _with_utility(subject: Subject, results: Results, cache: Cache, quick: bool) -> Results:

@@ -10,7 +10,7 @@ from ppaudit.api.subject import Subject
 from ppaudit.attacks.swap.corpus import Corpus
 from ppaudit.attacks.swap.taggers import Tagger
 from ppaudit.checks.length import other_readings
-from ppaudit.models.batch import Example
+from ppaudit.models.batch import Example, at_rows
 from ppaudit.records import audit_set
 from ppaudit.records.audit_set import MIN_RECORDS, AuditSet, Counts, sample_by_person
 from ppaudit.records.overlap import find_overlap, without_repeats
@@ -19,6 +19,7 @@ from ppaudit.runtime.errors import InputError
 
 _VARIANTS = 4  # altered copies of each record
 _MOST_POPULATION = 5000
+_LIST = 3  # the most candidates of an attacker with a list, in sides of the audit set
 
 Swap = tuple[int, Record, Example]  # a record's position, its altered copy, and the copy's tokens
 
@@ -44,7 +45,8 @@ def with_sample(subject: Subject, tagger: Tagger | None, limit: int) -> Subject:
         twins = _with_twins(subject, tagger, unseen, audited.size)
         control = _with_variants(replace(subject, audited=twins), tagger, Queries(subject.encode(twins.records)))
     subject = replace(subject, audited=audited, background=background, swap_control=control)
-    queries = Queries(examples, [] if audited.swapped else subject.encode(unseen))
+    others = np.random.default_rng(seed).permutation(len(background))[: _LIST * limit - len(examples)]
+    queries = Queries(examples, [] if audited.swapped else subject.encode(unseen), others=at_rows(background, others))
     return _with_variants(subject, tagger, replace(queries, readings=other_readings(subject, examples)))
 
 

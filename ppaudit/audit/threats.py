@@ -1,39 +1,52 @@
 """Running the attacks beyond membership, and holding them to their limits."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import replace
+
+import numpy as np
 
 from ppaudit.api.check import Results
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable
+from ppaudit.api.threat import ByRecord, NotApplicable, ThreatAttack
 from ppaudit.attacks import threat_attacks
 from ppaudit.formats.report import Skipped, Status, Threat
 from ppaudit.runtime.progress import heartbeat, log
 from ppaudit.stats.interval import widening
 
 
-def with_threats(subject: Subject, results: Results, deadline: float | None) -> Results:
-    threats, skipped, late, limits = [], list(results.skipped), False, subject.options.limits.threats
-    for name, attack in threat_attacks().items():
-        limited = any(result in limits for result in attack.results or [name])
-        if not (name in subject.options.threats or limited or attack.runs_by_default(subject)):
+def with_threats(subject: Subject, results: Results, deadline: float | None, *more: ThreatAttack) -> Results:
+    threats, skipped, by_record, late = [], list(results.skipped), {}, False
+    limits = subject.options.limits
+    for attack in (*threat_attacks().values(), *more):
+        names = attack.results or [attack.name]
+        asked = attack.name in subject.options.threats or any(name in limits.threats for name in names)
+        if not (asked or attack.runs_by_default(subject)):
             continue
         try:
-            if late := bool(deadline and time.monotonic() > deadline):
+            # What can fail a model by default isn't dropped for time, or a hurried audit would pass more easily.
+            if deadline and time.monotonic() > deadline and not attack.exposes_members:
+                late = True
                 raise NotApplicable("The time budget ran out.")
-            log.info("Running %s.", name)
-            with heartbeat(lambda: f"running {name}"):  # noqa: B023
-                threats += [_judged(threat, limits) for threat in attack.run(subject)]
+            log.info("Running %s.", attack.name)
+            with heartbeat(lambda: f"running {attack.name}"):  # noqa: B023
+                found = attack.run(subject)
         except NotApplicable as reason:
-            skipped.append(Skipped(name=name, reason=str(reason)))
-    return replace(results, threats=threats, skipped=skipped, out_of_time=results.out_of_time or late)
+            skipped.append(Skipped(name=attack.name, reason=str(reason)))
+            continue
+        held = dict.fromkeys(names if attack.exposes_members else (), limits.tpr) | limits.threats
+        alike = not (attack.exposes_members and (results.adjustment.how or subject.audited.swapped))
+        threats += [judged(each, held.get(each.name), len(held), alike) for each in found if isinstance(each, Threat)]
+        by_record |= {each.name: each.values for each in found if isinstance(each, ByRecord)}
+    out_of_time = results.out_of_time or late
+    return replace(results, threats=threats, by_record=by_record, skipped=skipped, out_of_time=out_of_time)
 
 
-def _judged(threat: Threat, limits: Mapping[str, float]) -> Threat:
-    if threat.name not in limits:
+def judged(threat: Threat, limit: float | None, tests: int, sets_alike: bool = True) -> Threat:
+    """Where the two sets differ, an excess over the non-members may block a pass, but shows nothing."""
+    if limit is None:
         return threat
-    result, ceiling = threat.result, threat.baseline + limits[threat.name]
-    low = result.value - (result.value - result.low) * widening(len(limits))
-    status: Status = "over" if low > ceiling else "under" if result.high <= ceiling else "unsettled"
-    return threat.model_copy(update={"limit": limits[threat.name], "status": status})
+    result, ceiling = threat.result, threat.baseline + limit
+    error = np.hypot(result.value - result.low, (threat.baseline_high or threat.baseline) - threat.baseline)
+    over = sets_alike and result.value - error * widening(tests) > ceiling
+    status: Status = "over" if over else "under" if result.high <= ceiling else "unsettled"
+    return threat.model_copy(update={"limit": limit, "status": status})

@@ -12,9 +12,10 @@ _OF_THE_FOLDER = ("base", "folder", "manifest", "tokenizer", "weights")
 REQUIRED_CHECKS = {*_OF_THE_FOLDER, "controls", "coverage", "effort", "epsilon", "length", "members", "references"}
 _CLEARED = ("ok", "not-applicable", "waived")
 _RETRAIN = (
-    "Retrain with less memorisation: fewer epochs, frozen embeddings or `ppaudit train dp`. `ppaudit compare` shows the"
-    " cost."
+    "Retrain with `ppaudit train dp`, which bounds every attack. Fewer epochs or frozen parts may only hide the leak."
+    " `ppaudit compare` shows the cost."
 )
+_NEED_WEIGHTS = ("vocabulary", "weight-change", "weight-change-single", "layer-change", "cls-probe")
 _USUAL_RECORDS = 500  # a side, with which a model that doesn't leak mostly passes
 
 Reason = tuple[str, str]  # what is wrong, and the remedy
@@ -78,9 +79,9 @@ def _failures(report: Report) -> Iterator[Reason]:
         others = ", ".join(result.name for result in over if result is not best)
         reason = f"The attack {_figures(best)}; the limits are {limits.auc:.2f} and {limits.tpr:.1%}."
         reason += others and f" Also over a limit: {others}."
-        if any(result.name == "vocabulary" for result in over) and not report.hardening:
-            yield reason, "Run `ppaudit harden`, which removes the rare words' traces and audits the copy."
         yield reason, retrain
+        if all(result.name in _NEED_WEIGHTS for result in over):
+            yield reason, "Or keep the weights and share only the model's answers, if a scan with --access api passes."
     if people and (over := [result for result in people.attacks if _is_over(result, limits.person or limits)]):
         reason = f"{people.reason} By person, the attack {_figures(max(over, key=lambda result: result.auc.value))}."
         yield from ((reason, remedy) for remedy in (retrain, "Train on fewer records of each person."))
@@ -117,6 +118,9 @@ def _doubts(report: Report) -> Iterator[Reason]:
         held = sum(group.status == "under" and _is_under(group, limits.subgroup or limits) for group in part.groups)
         if count := part.left_out + len(part.groups) - held:
             yield f"The limits aren't shown to hold for {count} subgroups.", "Add records, or use coarser subgroups."
+    for threat in report.threats:
+        if threat.limit is not None and threat.result.value > threat.baseline + threat.limit:
+            yield f"{threat.name} seems to be over its limit, though that isn't shown.", "Audit more records."
     for name, limit in limits.threats.items():
         if not any(threat.name == name and _threat_is_under(threat, limit) for threat in report.threats):
             yield f"The limit on {name} isn't shown to hold.", "See what was skipped, or add records."

@@ -1,9 +1,10 @@
-"""Every stored tensor must be part of what was audited."""
+"""Every stored tensor must be part of what was audited, and what training did to them must have been read."""
 
 import numpy as np
 
 from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, note, ok_unless, warning
 from ppaudit.api.subject import Subject
+from ppaudit.attacks import weight_change
 from ppaudit.attacks.vocabulary import ALL_ROWS_CHANGED, why_unreadable
 
 
@@ -24,9 +25,19 @@ def run(subject: Subject, results: Results | None) -> Answer:
         message += f" at least {least} training records." if least else " training."
         if subject.options.show_text:
             message += f" Among them: {', '.join(model.tokenizer.convert_ids_to_tokens(touched[-20:]))}."
-        remedy = "Freeze the embeddings when training" + ("." if least else ", or run `ppaudit harden`.")
+        remedy = "Train with `ppaudit train dp`. Frozen or hardened embeddings leave the records in the other weights."
         findings.append((note if least else warning)("recoverable-vocabulary", message, remedy))
-    return ok_unless(findings, "Every stored tensor is part of the audited model.")
+    if results is None:
+        return ok_unless(findings, "Every stored tensor is part of the model.")
+    if unread := weight_change.ATTACK.unmet(results.evidence):
+        remedy = "Pass the true --base. If only unusual parts were trained, share just the answers (--access api)."
+        findings.append(blocker("weights-unread", f"No attack read how the weights changed. {unread}", remedy))
+    listed = subject.audited.size + len(subject.queries.others)
+    share = listed / (subject.audited.size + len(subject.background))
+    whole = f"Every stored tensor is the model's. Their change was decoded with a list of {share:.0%} of the members."
+    return ok_unless(findings, whole)
 
 
-CHECK = Check("weights", "The weights file holds nothing but the audited model.", run, False)
+CHECK = Check(
+    "weights", "The weights file holds only the audited model, and an attack read what was trained.", run, False
+)

@@ -98,7 +98,10 @@ def harden(
     config: Config = None,
     **given: Any,
 ) -> int:
-    """Write a release copy without the traces of rare tokens, and audit it. The exit status is the copy's."""
+    """Write a release copy without the embedding rows of rare tokens, and audit it. The exit status is the copy's.
+
+    What the layers learned of the records stays in them, so the copy may well fail too.
+    """
     options = ScanOptions.resolve(config, given)
     options = options.replace(out=report or options.out or DEFAULT_OUT)
     from ppaudit.commands.harden import harden

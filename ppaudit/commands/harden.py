@@ -97,7 +97,7 @@ def _write_copy(subject: Subject, before: Report, copy: Path, min_records: int |
     else:
         min_records = min_records or choose_min_records(tokens, subject.audited, options.limits.tpr, options.seed)
         min_records = max(min_records, model.manifest.hardened_from or 1)
-        log.info("Resetting the rows of tokens in fewer than %d training records.", min_records)
+        log.info("Resetting the rows of tokens in under %d records. The layers keep what they learned.", min_records)
         distinct = subject.encode(without_repeats(subject.members))
         reset_rare_rows(model.network, model.base_network, distinct, min_records)
     target_length = options.max_target_length or model.manifest.max_target_length

@@ -38,9 +38,10 @@ def _rendered(report: Report, cache: Cache) -> dict[str, bytes]:
 def _records(outcome: Outcome) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
+    figures = outcome.scores | {name: np.where(np.isnan(v), "", v) for name, v in outcome.by_record.items()}
     # A spreadsheet would run a plugin's name that starts like a formula.
-    writer.writerow(["split", "row", *(f"'{name}" if name[:1] in "=+-@" else name for name in outcome.scores)])
+    writer.writerow(["split", "row", *(f"'{name}" if name[:1] in "=+-@" else name for name in figures)])
     if columns := outcome.columns:
-        listed = (np.where(columns["is_member"], "member", "non-member"), columns["row"], *outcome.scores.values())
+        listed = (np.where(columns["is_member"], "member", "non-member"), columns["row"], *figures.values())
         writer.writerows(zip(*(column.tolist() for column in listed), strict=True))
     return text.getvalue().encode()

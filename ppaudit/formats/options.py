@@ -66,6 +66,7 @@ class ScanOptions(ModelOptions):
     workers: int | None = option("Reference models to train at once.  [default: one a core]", ge=1)
     scheduler: str | None = option("Address of a Dask scheduler to train references on.")
     time_budget: float | None = option("Minutes to spend; the report says what didn't fit.", gt=0)
+    fail_fast: bool = option("Stop before reference models train, if the model fails without them.", False)
     dry_run: bool = option("Print the plan and a measured time estimate, and audit nothing.", False)
     show_text: bool = option("Quote the most exposed records, which makes the report confidential.", False)
     limits: Limits = Field(default_factory=Limits)

@@ -88,6 +88,7 @@ class Threat(Part):
     metric: str
     result: Interval
     baseline: float
+    baseline_high: float | None = None  # the upper end of its interval, where it is measured on other records
     details: list[Measurement] = Field(default_factory=list)
     limit: float | None = None
     status: Status = "not-judged"

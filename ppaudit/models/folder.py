@@ -1,7 +1,7 @@
 """Finding a model's files and reading what they record, without loading the model."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import display_path, file_digest
 from ppaudit.runtime.text import read_json
 
+TRAINER_STATE = "trainer_state.json"
 WEIGHTS = re.compile(r"(adapter_model|model|pytorch_model|ensemble)(-\d+-of-\d+)?\.(safetensors|bin)")
 _SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model", "spm.model")
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", *_SENTENCEPIECE_FILES)
@@ -33,6 +34,12 @@ class ModelFolder:
         """A JSON file beside the weights or in the root; empty where there is none."""
         path = next(filter(Path.is_file, (self.loaded / name, self.root / name)), None)
         return read_json(path, f"{self.name}/{name}") if path else {}
+
+    def trainer_state(self) -> dict[str, Any]:
+        """A Trainer's final model has none beside it, but its last or best checkpoint holds the same weights."""
+        checkpoints = (replace(self, loaded=path.parent) for path in self.root.glob(f"checkpoint-*/{TRAINER_STATE}"))
+        same = (each for each in checkpoints if each.weights_digest() == self.weights_digest())
+        return self.json(TRAINER_STATE) or next(same, self).json(TRAINER_STATE)
 
     @property
     def address(self) -> str:
@@ -97,7 +104,7 @@ def _loaded_folder(root: Path, name: str) -> Path:
         if not checkpoints:
             raise InputError(f"{name}: holds no model.safetensors or pytorch_model.bin. Name the model's own folder.")
         folder = max(checkpoints, key=lambda path: int(path.name[11:]))
-        if (state := folder / "trainer_state.json").is_file():
+        if (state := folder / TRAINER_STATE).is_file():
             best = re.split(r"[/\\]", str(read_json(state, f"{name}/{state.name}").get("best_model_checkpoint")))[-1]
             folder = root / best if root / best in checkpoints else folder
     if not (folder / "config.json").is_file() and not (folder / "adapter_config.json").is_file():

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -50,6 +51,7 @@ class Job:
     seed: int
     threads: int = 1
     teachers: Cache | None = None
+    scratch: Path | None = None
 
     @property
     def key(self) -> str:
@@ -70,10 +72,11 @@ def run_job(job: Job) -> dict[str, Array]:
     training = Training(work.factory, examples, job.seed, device, work.public, records=records)
     training = replace(training, cache=job.teachers, seeded_noise=True)
     with _ONE_AT_A_TIME, torch_threads(job.threads):
-        network, base = merged(job.provider.train(training).network), work.factory.untouched(job.seed).eval()
+        network, base = merged(job.provider.train(training).network), work.factory.untouched().eval()
         if work.hardened_from:
             reset_rare_rows(network, base, examples, work.hardened_from)
-        specimen = Specimen(network, base, work.factory.task, work.queries, device)
+        layers = job.provider.private_layers(network)
+        specimen = Specimen(network, base, work.factory.task, work.queries, device, layers, job.scratch)
         return {name: values for signal in (*work.signals, DRIFT) for name, values in signal.arrays(specimen).items()}
 
 

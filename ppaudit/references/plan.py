@@ -8,10 +8,11 @@ from functools import cached_property
 import psutil
 
 from ppaudit.api.provider import Provider
-from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Signal
+from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Queries, Signal
 from ppaudit.api.subject import Subject
 from ppaudit.defenses.teacher import Teacher
 from ppaudit.formats.report import References
+from ppaudit.models.folder import TRAINER_STATE
 from ppaudit.models.lineage import drift
 from ppaudit.records.record import Record
 from ppaudit.references.job import Reference, Workload, run_job
@@ -35,7 +36,8 @@ class ReferenceSet:
     summary: References | None = None
     why_missing: str = ""  # why there are none, or fewer than asked for
     out_of_time: bool = False
-    pending: bool = False  # they are still to be trained
+    pending: bool = False  # they are still to be trained, or never will be, and no other slow attack is to run
+    made_by: tuple[Runner, Provider] | None = None
 
 
 def why_no_references(subject: Subject) -> str | None:
@@ -63,8 +65,7 @@ class Plan:
         if provider:
             stored, source = provider.private_recipe(), "an earlier search" if model.manifest.estimated else "manifest"
         else:
-            source = "trainer_state.json"
-            state = from_trainer_state(model.folder.json(source), len(self.subject.members))
+            source, state = TRAINER_STATE, from_trainer_state(model.folder.trainer_state(), len(self.subject.members))
             stored = state if self.trust_trainer_state else {"batch_size": state.get("batch_size")}
         flags = {name: getattr(options, name) for name in ("epochs", "learning_rate", "batch_size")}
         return KnownRecipe().under(stored, source).under(flags, "flags")
@@ -125,7 +126,7 @@ class Plan:
         assert model.factory is not None
         training = training_seconds(model.factory, self.subject.examples, self.provider.recipe(), device, threads)
         scoring = scoring_seconds(model.network, model.task, self.subject.examples, device) * cores() / threads
-        return training, scoring * len(self.subject.queries)
+        return training, scoring * self.subject.queries.work(self.signals)
 
     def seconds_each(self, provider: Provider) -> float:
         return self._pace[0] * provider.records_seen(self.records, len(self.subject.public_examples)) + self._pace[1]
@@ -167,7 +168,10 @@ class Plan:
         if self.recorded.unknown and self._fitting(provider):
             moved = drift(self.subject.model.network, self.subject.model.base_network)
             half_time = self.deadline and (self.deadline + time.monotonic()) / 2
-            runner = replace(self.runner, deadline=half_time)
+            outputs_alone = replace(
+                self.runner.workload, queries=Queries(self.subject.examples), signals=[BARE_OUTPUTS]
+            )
+            runner = replace(self.runner, workload=outputs_alone, deadline=half_time)
             if not (found := Search(runner, provider, self.recorded.unknown, margins, moved, self.records).run()):
                 return no_time
             provider, sources, trials = found[0].provider, (*sources, "search"), len(found)
@@ -188,4 +192,4 @@ class Plan:
         summary = References(**trained, **origin, **distances, tolerance=fit.tolerance, matched=fit.holds)
         fewer = f"The time budget left room for {len(references)} of {self.count} reference models."
         cut_short = len(references) < self.count
-        return ReferenceSet(references, summary, fewer if cut_short else "", cut_short)
+        return ReferenceSet(references, summary, fewer if cut_short else "", cut_short, made_by=(self.runner, provider))

@@ -32,7 +32,8 @@ class Runner:
         half = self.audited.reference_half(index, self.seed)
         trained_on = half & self.audited.is_member if self.audited.swapped else half
         teachers = self.cache if (self.share_teachers or provider.needs_teacher) and not self.scheduler else None
-        return Job(self.workload, provider, trained_on, (self.seed * 1009 + index + 1) % 2**30, self.threads, teachers)
+        seed, scratch = (self.seed * 1009 + index + 1) % 2**30, None if self.scheduler else self.cache.folder
+        return Job(self.workload, provider, trained_on, seed, self.threads, teachers, scratch)
 
     def cached(self, job: Job) -> Reference | None:
         stored = self.cache.get("reference", job.key)

@@ -2,7 +2,7 @@
 
 Two aggregates pin it down. The weights' drift from the base follows about rate^0.8 * steps^0.5 and hardly varies
 between runs, so it gives the rate for any number of epochs. At that drift the members' mean margin rises with the
-epochs, which a secant then finds. Each trial is the first reference's own job, so the best one is reused.
+epochs, which a secant then finds.
 """
 
 from collections.abc import Collection, Sequence

@@ -93,7 +93,10 @@ def _import(module: str) -> None:
 def _pool(workers: int) -> Any:
     import loky
 
-    return loky.get_reusable_executor(workers, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),))
+    growth = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}  # loky would take the memory that a worker keeps for a leak
+    return loky.get_reusable_executor(
+        workers, None, _IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),), env=growth
+    )
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from ppaudit.models.loading import load_config, quietly, read_network, unfilled
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.task import Task
 
+_NO_TRAININGS_SEED = 2**31  # so that an attack never has a new head's starting values by luck
+
 
 @dataclass(frozen=True)
 class ModelFactory:
@@ -40,7 +42,7 @@ class ModelFactory:
         network = self.untouched(seed)
         return with_adapter(network, self.adapter) if self.adapter else network
 
-    def untouched(self, seed: int) -> Any:
+    def untouched(self, seed: int = _NO_TRAININGS_SEED) -> Any:
         base, base_rows = self._base_here(), self.base_rows()
         padding = self.config.get("pad_token_id")
         own = {"vocab_size": base_rows, "pad_token_id": padding if padding is None or padding < base_rows else None}

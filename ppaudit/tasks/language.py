@@ -19,12 +19,13 @@ from ppaudit.records.reading import Layout
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
-from ppaudit.tasks.outputs import Outputs
+from ppaudit.tasks.outputs import LOG_CHANCE, RANKED_FIRST, Outputs, ragged
 from ppaudit.tasks.task import Records, Task, as_floats, log_odds, mean_vector
 from ppaudit.tasks.tokenizing import Window
 
 MASK_PASSES = 6  # each hides a sixth of the tokens, about the share that training hides
 _LEAST_LIKELY_SHARE = 0.2
+_BLOCK, _LEAST_LOG = 16, -1e4  # positions whose logits fit the processor's cache; and a floor for a forbidden token
 _CONTINUATION, _LONGEST_PREFIX = 8, 50  # tokens
 _PROMPT_COLUMNS = (("prompt", "completion"), ("prompt", "response"), ("instruction", "response"))
 _SOURCE_COLUMNS = (
@@ -35,18 +36,29 @@ _SOURCE_COLUMNS = (
 Inputs = dict[str, Any]  # a network's keyword arguments
 
 
-def token_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) -> tuple[Tensor, Tensor, Any]:
-    """The loss at each position with a target (0 elsewhere), where the top token was right, and the output."""
-    wanted, head = targets != IGNORED, network.get_output_embeddings()
+def _logits(network: Any, inputs: Inputs, wanted: Tensor, *, plain: bool) -> tuple[Tensor, Any]:
+    """At the wanted positions, end to end; and the network's output."""
+    head = network.get_output_embeddings()
     # The head is most of a small model's work, so it gets only the positions that count.
     with nullcontext() if plain or head is None else head.register_forward_pre_hook(lambda _, given: given[0][wanted]):
         output = network(**inputs, output_hidden_states=not torch.is_grad_enabled())
-    logits = (output.logits if output.logits.dim() == 2 else output.logits[wanted]).float()
+    return (output.logits if output.logits.dim() == 2 else output.logits[wanted]).float(), output
+
+
+def _summed_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) -> Tensor:
+    wanted = targets != IGNORED
+    logits = _logits(network, inputs, wanted, plain=plain)[0]
     each = torch.nn.functional.cross_entropy(logits, targets[wanted], reduction="none")
-    right = torch.zeros_like(wanted)
-    if not torch.is_grad_enabled():
-        right[wanted] = logits.argmax(dim=1) == targets[wanted]
-    return each.new_zeros(targets.shape).masked_scatter(wanted, each), right, output
+    return each.new_zeros(targets.shape).masked_scatter(wanted, each).sum(dim=1)
+
+
+def _token_columns(logits: Tensor, targets: Tensor) -> Tensor:
+    """Those of `Outputs.by_token`."""
+    logs = logits.log_softmax(dim=1).clamp_(min=_LEAST_LOG)
+    own, weighted = logs.gather(1, targets[:, None])[:, 0], logs.exp().mul_(logs)
+    mean = weighted.sum(dim=1)
+    spread = (torch.linalg.vecdot(weighted, logs) - mean**2).clamp(min=1e-8).sqrt()
+    return torch.stack([own, own >= logs.amax(dim=1), (own - mean) / spread], dim=1)
 
 
 class LanguageModel(Task):
@@ -65,17 +77,25 @@ class LanguageModel(Task):
 
     def losses(self, network: Any, batch: Batch) -> Tensor:
         inputs, targets = self.prediction(network, batch)
-        each = token_losses(network, inputs, targets, plain=batch.plain)[0]
-        return each.sum(dim=1) / (targets != IGNORED).sum(dim=1).clamp(min=1)
+        return _summed_losses(network, inputs, targets, plain=batch.plain) / (targets != IGNORED).sum(1).clamp(min=1)
+
+    def expected_losses(self, network: Any, batch: Batch) -> Iterator[Tensor]:
+        for inputs, targets in self.scoring_passes(network, batch):
+            yield _summed_losses(network, inputs, targets, plain=False)
 
     def read(self, network: Any, batch: Batch) -> Outputs:
         passes, vectors = [], []
         for inputs, targets in self.scoring_passes(network, batch):
-            each, right, output = token_losses(network, inputs, targets, plain=batch.plain)
+            logits, output = _logits(network, inputs, wanted := targets != IGNORED, plain=batch.plain)
             states = (output.get("encoder_hidden_states") or output.hidden_states)[-1]
             vectors.append(mean_vector(states, inputs["attention_mask"]))
-            passes.append(np.stack([as_floats(each), as_floats(right), as_floats(targets != IGNORED)]))
-        losses, hits, scored = np.sum(passes, axis=0)
+            blocks = zip(logits.split(_BLOCK), targets[wanted].split(_BLOCK), strict=True)
+            columns = logits.new_zeros(*targets.shape, 3)
+            columns[wanted] = torch.cat([_token_columns(*block) for block in blocks])
+            passes.append(as_floats(torch.cat([columns, wanted[..., None]], dim=2)))
+        table = np.sum(passes, axis=0)
+        losses, hits, scored = -table[..., LOG_CHANCE], table[..., RANKED_FIRST], table[..., -1]
+        tokens = ragged([row[row[:, -1] > 0, :-1].astype(np.float32) for row in table])
         counts = scored.sum(axis=1)
         worst_first = np.sort(losses, axis=1)[:, ::-1].cumsum(axis=1)
         few = np.maximum((counts * _LEAST_LIKELY_SHARE).astype(int), 1)
@@ -85,7 +105,9 @@ class LanguageModel(Task):
         stats, correct = np.column_stack([losses.sum(axis=1), counts]), hits.sum(axis=1) / np.maximum(counts, 1)
         margin, answer = log_odds(np.maximum(loss, 1e-8)), np.column_stack([losses.max(axis=1), counts])
         unlikely, vector = -worst_first[np.arange(len(few)), few - 1] / few - unknown, np.mean(vectors, axis=0)
-        return Outputs(margin, loss, stats, correct, outputs=answer, embedding=vector, least_likely=unlikely)
+        return Outputs(
+            margin, loss, stats, correct, outputs=answer, embedding=vector, least_likely=unlikely, by_token=tokens
+        )
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         loss = utility_stats[:, 0].sum() / max(utility_stats[:, 1].sum(), 1)

@@ -66,7 +66,7 @@ class Model:
 
     @cached_property
     def base_network(self) -> Any:
-        return self.factory and self.factory.untouched(seed=0).eval()
+        return self.factory and self.factory.untouched().eval()
 
     @cached_property
     def lineage(self) -> Lineage | None:
@@ -104,7 +104,7 @@ class Model:
         for recorded in at_hand(name, self.folder) if name else ():
             if digest in (None, recorded.weights_digest()):
                 same = recorded.weights_digest() == self.factory.base_digest  # or the same weights, saved another way
-                theirs = () if same else replace(self.factory, base=recorded).untouched(seed=0).parameters()
+                theirs = () if same else replace(self.factory, base=recorded).untouched().parameters()
                 if all(map(torch.equal, theirs, self.base_network.parameters())):
                     return None
                 return f"The folder records the base {Path(name).name}, whose weights aren't those of {self.base.name}."
@@ -169,7 +169,7 @@ def open_model(described: Description, options: ModelOptions, records: Sequence[
     problems = Problems()
     with problems.gathered():
         # Trainers, adapters and Flower leave the tokenizer out by design; any other folder without one is broken.
-        borrowed = described.loose_state is not None or folder.json("trainer_state.json")
+        borrowed = described.loose_state is not None or folder.trainer_state()
         source = described.base if borrowed and described.base and not folder.tokenizer_folder() else folder
         tokenizer = load_tokenizer(source)
     with problems.gathered():

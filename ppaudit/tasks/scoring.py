@@ -11,7 +11,7 @@ from ppaudit.models.batch import Batch, Example, all_windows, by_length
 from ppaudit.models.devices import is_out_of_memory
 from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.tasks.classification import Classification
-from ppaudit.tasks.outputs import Outputs
+from ppaudit.tasks.outputs import Outputs, ragged
 from ppaudit.tasks.task import Task
 
 Result = TypeVar("Result")
@@ -33,7 +33,10 @@ def read_outputs(
     starts = np.cumsum([0, *(len(example.windows) for example in examples[:-1])])
     sizes = np.array([len(window.ids) for window in windows], dtype=float)
     totals = np.add.reduceat(sizes, starts)
-    means = {name: (np.add.reduceat(rows.T * sizes, starts, -1) / totals).T for name, rows in outputs.arrays().items()}
+    plain = replace(outputs, by_token=None).arrays()
+    means = {name: (np.add.reduceat(rows.T * sizes, starts, -1) / totals).T for name, rows in plain.items()}
+    if outputs.by_token is not None:
+        means["by_token"] = ragged([np.concatenate(list(part)) for part in np.split(outputs.by_token, starts[1:])])
     return Outputs(**means | {"utility_stats": task.stats_of_windows(outputs.utility_stats, starts)})
 
 

@@ -105,6 +105,10 @@ class Task(ABC):
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
         """One training loss a record, which doesn't depend on the rest of the batch."""
 
+    def expected_losses(self, network: Any, batch: Batch) -> Iterator[torch.Tensor]:
+        """Parts of the training loss, with no chance in them, whose gradients add up to about its own."""
+        yield self.losses(network, batch)
+
     @abstractmethod
     def read(self, network: Any, batch: Batch) -> Outputs: ...
 

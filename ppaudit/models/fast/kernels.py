@@ -1,10 +1,12 @@
-"""Faster stand-ins for two torch operations on the CPU."""
+"""Faster stand-ins for a few torch operations."""
 
 from functools import cache
 from typing import Any, cast
 
 import torch
 from torch import Tensor
+
+from ppaudit.models.devices import has_bfloat16
 
 # torch's default BLAS leaves AVX-512 unused on AMD processors; oneDNN, which ships with torch, doesn't.
 _ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -43,6 +45,17 @@ def linear_gelu(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if _ONEDNN and inputs.dtype == torch.float32 and not torch.is_grad_enabled():
         return _product(inputs, weight, bias, "gelu")
     return torch.nn.functional.gelu(linear(inputs, weight, bias))
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    return _product(left, right.T) if _ONEDNN and left.is_cpu else left @ right
+
+
+def rough_product(left: Tensor, right: Tensor) -> Tensor:
+    """To about three digits where the hardware has bfloat16, and given as float32."""
+    if has_bfloat16(str(left.device)):
+        return (left.bfloat16() @ right.bfloat16()).float()
+    return product(left.float(), right.float())
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Decoding a change of weights into the gradients of records."""

@@ -1,0 +1,111 @@
+"""Decoding the change of the weights. The attacker has the weights and the public base, and needs no reference.
+
+`decoding/` gives each record's share of the change. A non-member's is noise around 0. A member's is positive, by as
+much as the schedule left for its step, and stands out further the more its gradient is unlike the others'. The score
+is the likelihood ratio of the two, so a record that would show plainly and doesn't ranks below one that can't be told.
+
+One attacker has a list of candidates that holds the members, and takes out what the others explain. Another has a
+single record, and data like it. A third reads layers whose head and labels are gone, as in a grafted student.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+import numpy as np
+from scipy import optimize, special
+
+from ppaudit.api.attack import Attack
+from ppaudit.api.signal import Signal, Specimen
+from ppaudit.api.subject import Subject
+from ppaudit.attacks.decoding.decode import FULL, QUICK, decode
+from ppaudit.models.ensemble import parts_of
+from ppaudit.runtime.arrays import Floats
+
+# The least that members are taken to stand out, in deviations of the noise. A head has few weights to show them in.
+GROUPS = {"layers": 0.5, "table": 0.5, "head": 0.05}
+Attacker = Literal["listed", "single"]
+Decoded = Mapping[str, Floats]  # by "group/figure", after the number of an ensemble's part
+
+_LENGTH_POWER, _FITTED = 1.5, 3000
+_SHARES = -np.log((np.arange(16) + 0.5) / 16)[:, None]  # quantiles of an exponential with a mean of 1
+
+
+def log_ratio(shares: Floats, lengths: Floats, least: float = 0.5) -> Floats:
+    """The noise and the members' mean are fitted to all scores as an even mixture, without knowing which are which."""
+    if not shares.std():
+        return np.zeros_like(shares)
+    plainness = (lengths / lengths.mean()).clip(max=4) ** _LENGTH_POWER
+    spread = max(np.subtract(*np.quantile(shares, [0.75, 0.25])), shares.std() / 10)
+    shares, plainness = (shares - np.median(shares)) / spread, plainness / plainness.mean()
+
+    def ratios(fit: Floats, rows: slice) -> tuple[Floats, Floats]:
+        standard, expected = (shares[rows] - fit[0]) / fit[1], fit[2] * _SHARES * plainness[rows]
+        return special.logsumexp(expected * standard - expected**2 / 2, axis=0) - np.log(len(_SHARES)), standard
+
+    def misfit(fit: Floats) -> float:
+        ratio, standard = ratios(fit, slice(None, None, len(shares) // _FITTED + 1))
+        return float(np.log(fit[1]) + np.mean(standard**2 / 2 - np.logaddexp(0, ratio)))
+
+    best = optimize.minimize(misfit, [-0.3, 0.6, 1.0], bounds=[(-3, 3), (0.01, 20), (least, 50)], tol=1e-6)
+    return ratios(best.x, slice(None))[0]
+
+
+def _take(specimen: Specimen) -> dict[str, Floats]:
+    listed, found = [*specimen.examples, *specimen.queries.others], {}
+    for number, part in enumerate(parts_of(specimen.network)):
+        figures = decode(
+            part,
+            specimen.base,
+            specimen.task,
+            listed,
+            specimen.device,
+            scratch=specimen.scratch,
+            within=specimen.private_layers,
+            effort=QUICK if specimen.queries.first_look else FULL,
+        )
+        found |= {f"{number}/{name}": values[: len(specimen.examples)] for name, values in figures.items()}
+    return found
+
+
+def _why_missing(subject: Subject) -> str | None:
+    return subject.model.why_no_base if subject.ships_weights else "The recipient gets no weights (--access api)."
+
+
+SIGNAL = Signal("weight-change", _take, _why_missing, passes=6)
+
+
+def log_odds(decoded: Decoded, attacker: Attacker, groups: Collection[str] = GROUPS) -> Floats:
+    """Each group of weights adds its evidence. Any one part of an ensemble may be the one that saw a record."""
+    parts: dict[str, Floats] = {}
+    for name, shares in decoded.items():
+        for group in (group for group in groups if name.endswith(f"{group}/{attacker}")):
+            part, lengths = name.partition(group)[0], decoded[name.replace(attacker, "length")]
+            parts[part] = parts.get(part, 0) + log_ratio(shares, lengths, GROUPS[group])
+    nothing = np.zeros_like(next(iter(decoded.values())))
+    return np.asarray(special.logsumexp(list(parts.values()) or [nothing], axis=0, b=1 / max(len(parts), 1)))
+
+
+def row_space(decoded: Decoded) -> Floats:
+    """Where no layer has inputs that its change misses, as in an adapter, it can't tell any records apart."""
+    parts = [values for name, values in decoded.items() if name.endswith("row-space")]
+    return np.asarray(np.max(parts or [np.zeros_like(next(iter(decoded.values())))], axis=0))
+
+
+ATTACK = Attack(
+    "weight-change",
+    "Decodes how the weights moved into the gradients of a list of candidates.",
+    lambda evidence: log_odds(evidence.target[SIGNAL], "listed"),
+    (SIGNAL,),
+)
+SINGLE = Attack(
+    "weight-change-single",
+    "Sets one record's gradient beside how the weights moved.",
+    lambda evidence: log_odds(evidence.target[SIGNAL], "single"),
+    (SIGNAL,),
+)
+LAYERS = Attack(
+    "layer-change",
+    "Finds a record's words in how single layers moved, even without their head.",
+    lambda evidence: row_space(evidence.target[SIGNAL]),
+    (SIGNAL,),
+)

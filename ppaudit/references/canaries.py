@@ -1,0 +1,76 @@
+"""The worst-off record (Aerni et al. 2024). An average flatters a defence that has no guarantee.
+
+Some non-members get a wrong label, or where there are no classes become nonsense. A further pair of references trains
+on the members and on complementary halves of those, and is attacked for them. The model never saw them, so its own
+answers calibrate the attack.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppaudit.api.provider import Provider
+from ppaudit.api.signal import BARE_OUTPUTS, Observation, Queries
+from ppaudit.api.subject import Subject
+from ppaudit.api.threat import require
+from ppaudit.attacks import weight_change
+from ppaudit.formats.policy import POLICY_FPR
+from ppaudit.formats.report import AttackResult, Measurement, Threat
+from ppaudit.models.batch import at_rows
+from ppaudit.records.audit_set import AuditSet
+from ppaudit.records.record import Record
+from ppaudit.references.runner import Runner
+from ppaudit.runtime.arrays import Floats
+from ppaudit.stats.roc import Roc
+
+WORST_OFF = "worst-off"
+_FEWEST, _MOST, _SHARE = 100, 400, 0.1  # canaries, and their share of the members; each reference sees half
+
+
+def canaries_for(subject: Subject) -> list[Record]:
+    audited, task, generator = subject.audited, subject.model.task, np.random.default_rng(subject.options.seed)
+    require(audited.size >= _FEWEST and not audited.swapped, f"It needs {_FEWEST} real non-members.")
+    count = int(np.clip(_SHARE * len(subject.members), _FEWEST, _MOST))
+    drawn = [audited.records[audited.size + at] for at in generator.permutation(audited.size)[:count]]
+    if task.class_ids(subject.examples[:1]) is None:
+        words = [word for record in drawn for word in record.whole_text.split()]
+        return [task.canary(list(map(str, generator.choice(words, 8))), generator) for _ in drawn]
+    classes = len(task.classes.names)
+    return [Record(r.text, r.pair, (r.label + int(generator.integers(1, classes))) % classes) for r in drawn]
+
+
+def worst_off(subject: Subject, runner: Runner, provider: Provider, ordinary: AttackResult) -> Threat:
+    canaries, size = canaries_for(subject), subject.audited.size
+    examples, trained = subject.encode(canaries), [*subject.examples[:size], *subject.background]
+    signals = [BARE_OUTPUTS, *[weight_change.SIGNAL] * (not weight_change.SIGNAL.why_missing(subject))]
+    records = [*canaries, *runner.workload.records[:size], *runner.workload.records[2 * size :]]
+    queries = Queries(examples, others=at_rows(trained, range(size + len(subject.queries.others))))
+    workload = replace(runner.workload, queries=queries, background=trained, records=records, signals=signals)
+    runner = replace(runner, workload=workload, audited=AuditSet(canaries, clusters=np.arange(len(canaries))))
+    pair = [
+        each for each in runner.run([runner.job(provider, at) for at in (0, 1)], "references with canaries") if each
+    ]
+    require(len(pair) == 2, "The time budget ran out.")
+    unseen, curves = subject.read(subject.model.network, examples).margin, {}
+    scores = [_scores(reference.observation, unseen) for reference in pair]
+    planted, clusters = np.concatenate([each.trained_on for each in pair]), np.tile(np.arange(len(canaries)), 2)
+    for name in scores[0].keys() & scores[1].keys():
+        curves[name] = Roc(np.concatenate([each[name] for each in scores]), planted, clusters)
+    rates = {name: rate for name, curve in sorted(curves.items()) if (rate := curve.tpr(POLICY_FPR))}
+    details = [
+        Measurement(setting=f"canaries, AUC by {name}", result=curves[name].auc(), baseline=0.5) for name in rates
+    ]
+    usual = f"ordinary records by {ordinary.name}"
+    details.append(Measurement(setting=f"{usual}, AUC", result=ordinary.judged.auc, baseline=0.5))
+    if ordinary.judged.tpr:
+        details.append(Measurement(setting=f"{usual}, found", result=ordinary.judged.tpr, baseline=POLICY_FPR))
+    metric = f"share of {len(canaries)} odd records, planted in references, that is found at 1% false alarms"
+    best = max(rates.values(), key=lambda rate: rate.value)
+    return Threat(name=WORST_OFF, metric=metric, result=best, baseline=POLICY_FPR, details=details)
+
+
+def _scores(reference: Observation, unseen: Floats) -> dict[str, Floats]:
+    scores = {"fit": reference.outputs.margin - unseen}
+    if decoded := reference.get(weight_change.SIGNAL):
+        scores["weight change"] = weight_change.log_odds(decoded, "listed")
+    return scores
