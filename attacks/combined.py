@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
+from scipy.special import expit
 from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -90,7 +91,8 @@ def score(evidence: Evidence) -> Floats:
     line = make_pipeline(StandardScaler(), LogisticRegression(max_iter=300))
     answers, asked = evidence.trained_on.ravel(), np.hstack([rising, context])
     odds = np.mean([learner.fit(known, answers).decision_function(asked) for learner in (trees, line)], axis=0)
-    return np.asarray(odds if calibrated else odds + _pair_log_odds(evidence, scale))
+    odds += 0 if calibrated else _pair_log_odds(evidence, scale)
+    return np.asarray(odds + vocabulary.beyond_even_odds(evidence, expit(odds)))
 
 
 def _pair_log_odds(evidence: Evidence, scale: Floats) -> Floats:

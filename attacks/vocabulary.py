@@ -48,6 +48,20 @@ def score(evidence: Evidence) -> Floats:
     return token_scores(evidence.tokens, evidence.target[MOVED_ROWS][: evidence.tokens.occurs.shape[1]])
 
 
+def beyond_even_odds(evidence: Evidence, chances: Floats) -> Floats:
+    """What a row that moved adds to a record's log-odds, once other attacks have put its other holders in doubt."""
+    if ATTACK.unmet(evidence) or (tokens := evidence.tokens) is None or tokens.kept_from > 1:
+        return np.zeros(len(chances))
+    (records, held), touched = tokens.occurs.nonzero(), evidence.target[MOVED_ROWS]
+
+    def log_ratios(chances: Floats) -> Floats:
+        absent = np.log1p(-chances.clip(max=0.999))[records]
+        no_other = np.bincount(held, absent)[held] - absent - tokens.expected_elsewhere[held] - _UNSEEN_RATE
+        return np.bincount(records, touched[held] * -np.log1p(-np.exp(no_other)), len(chances))
+
+    return log_ratios(chances) - log_ratios(np.full(len(chances), 0.5))
+
+
 def scores_if_unseen(evidence: Evidence, is_member: Bools) -> Floats | None:
     """Without a member, a row that it alone brought to the count would have stayed as the base has it."""
     if (tokens := evidence.tokens) is None:

@@ -40,18 +40,19 @@ def log_ratio(shares: Floats, lengths: Floats, least: float = 0.5) -> Floats:
 
     def ratios(fit: Floats, rows: slice) -> tuple[Floats, Floats]:
         standard, expected = (shares[rows] - fit[0]) / fit[1], fit[2] * _SHARES * plainness[rows]
-        return special.logsumexp(expected * standard - expected**2 / 2, axis=0) - np.log(len(_SHARES)), standard
+        logs = expected * (standard - expected / 2)
+        return np.log(np.exp(logs - logs.max(axis=0)).mean(axis=0)) + logs.max(axis=0), standard
 
     def misfit(fit: Floats) -> float:
         ratio, standard = ratios(fit, slice(None, None, len(shares) // _FITTED + 1))
         return float(np.log(fit[1]) + np.mean(standard**2 / 2 - np.logaddexp(0, ratio)))
 
-    best = optimize.minimize(misfit, [-0.3, 0.6, 1.0], bounds=[(-3, 3), (0.01, 20), (least, 50)], tol=1e-6)
+    best = optimize.minimize(misfit, [-0.3, 0.6, 1.0], bounds=[(-3, 3), (0.01, 20), (least, 50)], tol=1e-5)
     return ratios(best.x, slice(None))[0]
 
 
 def _take(specimen: Specimen) -> dict[str, Floats]:
-    listed, found = [*specimen.examples, *specimen.queries.others], {}
+    listed, found = [*specimen.examples, *specimen.queries.others], dict[str, Floats]()
     for number, part in enumerate(parts_of(specimen.network)):
         figures = decode(
             part,

@@ -14,7 +14,7 @@ from yardsticks import BASE, trained
 from ppaudit.api.attack import Attack, Evidence
 from ppaudit.api.signal import OUTPUTS, Observation
 from ppaudit.api.subject import Subject
-from ppaudit.attacks import membership_attacks
+from ppaudit.attacks import membership_attacks, weight_change
 from ppaudit.attacks.neighbourhood import VARIANTS
 from ppaudit.audit.controls import run_controls
 from ppaudit.audit.measurement import base_outputs, gather_evidence, signals_for, with_references
@@ -60,7 +60,8 @@ class Scored:
         """Only the probe and the controls depend on who is called a member, so only they are fitted again."""
 
         def part(seen: Observation) -> Observation:
-            by_record = (name for name in seen.arrays if name.partition("/")[0] in (OUTPUTS.name, VARIANTS.name))
+            signals = (OUTPUTS.name, VARIANTS.name, weight_change.SIGNAL.name)
+            by_record = (name for name in seen.arrays if name.partition("/")[0] in signals)
             return Observation({**seen.arrays, **{name: seen.arrays[name][rows] for name in by_record}})
 
         def as_scored(attack: Attack) -> Attack:

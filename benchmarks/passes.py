@@ -21,20 +21,20 @@ import ppaudit
 LEAKING = {
     "classifier": Kind("banking-20", 1000, 64, 3, 3e-3),
     "frozen embeddings": Kind("banking-20", 1000, 64, 9, 7e-3, frozen_embeddings=True),
-    "cut records": Kind("abstracts", 1000, 16, 2, 3e-3),
-    "language model": Kind("banking-20", 1000, 64, 1, 1e-3, language=True),
-    "language adapter": Kind("abstracts", 1000, 16, 1, 4e-3, language=True, adapter=True),
+    "cut records": Kind("abstracts", 1000, 16, 2, 3e-3, access="api"),
+    "language model": Kind("banking-20", 1000, 64, 1, 1e-3, language=True, access="api"),
+    "language adapter": Kind("abstracts", 1000, 16, 1, 4e-3, language=True, adapter=8),
 }
 SAFE = {
-    "frozen embeddings": Kind("banking-20", 1000, 64, 1, 3e-3, frozen_embeddings=True),
-    "cut records": Kind("abstracts", 1000, 16, 1, 1e-3, frozen_embeddings=True),
-    "adapter": Kind("banking-20", 1000, 64, 1, 5e-3, adapter=True),
-    "language model": Kind("banking", 3000, 64, 1, 1e-4, language=True),
-    "language adapter": Kind("banking", 3000, 12, 1, 3e-4, language=True, adapter=True),
+    "frozen embeddings": Kind("banking", 3000, 64, 1, 3e-3, frozen_embeddings=True),
+    "cut records": Kind("abstracts", 1000, 16, 1, 1e-3, frozen_embeddings=True, access="api"),
+    "adapter": Kind("banking-20", 1000, 64, 1, 5e-3, adapter=8),
+    "language model": Kind("banking", 3000, 64, 1, 1e-4, language=True, access="api"),
+    "language adapter": Kind("banking", 3900, 8, 1, 1e-3, language=True, adapter=1),
 }
 BORDERLINE = {
     "frozen embeddings": Kind("banking", 2000, 64, 3, 5e-3, frozen_embeddings=True),
-    "language model": Kind("banking", 2000, 64, 1, 2e-4, language=True),
+    "language model": Kind("banking", 2000, 64, 1, 2e-4, language=True, access="api"),
 }
 _NO_RECIPE = {"epochs": None, "learning_rate": None}
 
@@ -107,7 +107,7 @@ def _scan(given: Any, kind: Kind, seed: int, changes: str | dict[str, Any]) -> p
         "base": base_of(kind, given.data, given.work),
         "max_length": kind.length,
     }
-    options |= {"epochs": kind.epochs, "learning_rate": kind.rate}
+    options |= {"epochs": kind.epochs, "learning_rate": kind.rate, "access": kind.access}
     options |= _mistakes(kind, given, seen, unseen)[changes] if isinstance(changes, str) else changes
     for side in ("members", "non_members"):
         options[side].to_csv(path := given.work / f"{side}-{os.getpid()}.csv", index=False)

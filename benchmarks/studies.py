@@ -47,6 +47,9 @@ def dp_runs(given: Any) -> None:
         report = ppaudit.scan(model, **files, references=0, cache=given.work / "cache")
         accuracies.append(report.utility["accuracy"])
         row(seed, accuracies[-1], report.privacy.recomputed_epsilon, report.privacy.lower_bound)
+        decoded = report.attack("weight-change")
+        room = min(report.privacy.highest_tpr(false) - true for false, true in decoded.roc)
+        row("weight-change", decoded.auc.value, decoded.tpr.value, "under the guarantee's curve", room >= 0)
     row("median", np.median(accuracies))
 
 

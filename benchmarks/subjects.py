@@ -26,7 +26,8 @@ class Kind:
     rate: float
     language: bool = False
     frozen_embeddings: bool = False
-    adapter: bool = False
+    adapter: int = 0  # its rank
+    access: str = "weights"
 
 
 def table(data: Path, name: str, part: str) -> pd.DataFrame:
@@ -99,7 +100,10 @@ def fine_tune(kind: Kind, rows: pd.DataFrame, base: Path, folder: Path, seed: in
     if kind.adapter:
         task = "CAUSAL_LM" if kind.language else "SEQ_CLS"
         model.config.save_pretrained(folder)
-        model = peft.get_peft_model(model, peft.LoraConfig(task_type=task, lora_alpha=16, target_modules="all-linear"))
+        model = peft.get_peft_model(
+            model,
+            peft.LoraConfig(task_type=task, r=kind.adapter, lora_alpha=2 * kind.adapter, target_modules="all-linear"),
+        )
     model = fit(model, tf.AutoTokenizer.from_pretrained(base), rows, kind)
     (model if whole else model.base_model).save_pretrained(folder)
     tf.AutoTokenizer.from_pretrained(base).save_pretrained(folder)

@@ -159,9 +159,9 @@ import sys, pandas, transformers as tf
 base, members, out = sys.argv[1:]
 table, tokenizer = pandas.read_csv(members), tf.AutoTokenizer.from_pretrained(base)
 names = sorted(set(table.label))
-rows = [{**tokenizer(r.text, truncation=True, max_length=64), "label": names.index(r.label)} for r in table.itertuples()]
+rows = [{**tokenizer(r.text), "label": names.index(r.label)} for r in table.itertuples()]
 model = tf.AutoModelForSequenceClassification.from_pretrained(base, id2label=dict(enumerate(names)))
-settings = tf.TrainingArguments(out, per_device_train_batch_size=32, save_strategy="no", report_to=[], disable_tqdm=True)
+settings = tf.TrainingArguments(out, per_device_train_batch_size=32, save_strategy="no", report_to=[])
 trainer = tf.Trainer(model, settings, train_dataset=rows, processing_class=tokenizer)
 trainer.train()
 trainer.save_model()
@@ -198,7 +198,7 @@ def memory(given: Any) -> None:
     both = pd.concat([whole, whole.assign(text=[" ".join(text.split()[::-1]) for text in whole.text])])
     both[:32].to_csv(few := given.work / "few-abstracts.csv", index=False)
     model = _classifier(given.work / "memory-BERT-base", BERT_BASE, few, lambda model: model, 1, 2e-5, 8)
-    tables = [both[side :: 2][: given.records] for side in range(2)]
+    tables = [both[side::2][: given.records] for side in range(2)]
     row("seconds and GB", *_timed_scan(given, model, tables, base=BERT_BASE, references=0, max_length=128)[:2])
 
 

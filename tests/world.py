@@ -26,6 +26,9 @@ CONFIGS = {
     "shallow": lambda: transformers.BertConfig(
         num_hidden_layers=1, hidden_dropout_prob=0, attention_probs_dropout_prob=0, **_BERT
     ),
+    "wide": lambda: transformers.BertConfig(
+        num_hidden_layers=2, **_BERT | {"hidden_size": 96, "intermediate_size": 384}
+    ),
     "deep": lambda: transformers.BertConfig(num_hidden_layers=4, **_BERT),
     "roberta": lambda: transformers.RobertaConfig(num_hidden_layers=2, **_BERT),
     "electra": lambda: transformers.ElectraConfig(num_hidden_layers=2, embedding_size=32, **_BERT),
@@ -69,7 +72,7 @@ def new_tokenizer(family, words=WORDS):
             single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
         )
     names = dict(zip(("unk_token", "pad_token", "cls_token", "sep_token", "mask_token"), SPECIAL, strict=True))
-    inputs = ["input_ids", "attention_mask"] + ["token_type_ids"] * (family in ("bert", "shallow", "deep"))
+    inputs = ["input_ids", "attention_mask"] + ["token_type_ids"] * (family in ("bert", "shallow", "deep", "wide"))
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
 
 

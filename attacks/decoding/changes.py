@@ -1,11 +1,11 @@
 """How training changed a network's weights, and the networks that lay on its way."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from operator import lt
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
@@ -14,7 +14,6 @@ from ppaudit.models.lineage import touched_rows
 from ppaudit.models.loading import quietly
 from ppaudit.models.weights import is_tied, token_table
 
-_WIDEST = 20_000  # a vocabulary-sized matrix costs more than all the others
 _MOST_RANK = 128  # of an adapter
 _WEIGHTS_A_MATRIX = 500_000  # where matrices are smaller, more are read
 _FRESH_COSINE = 0.3
@@ -44,10 +43,16 @@ def _matrix(network: Any, name: str) -> Tensor:
     return matrix.T if isinstance(module, Conv1D) else matrix
 
 
+def _readable(network: Any) -> Iterator[tuple[str, Any]]:
+    """The layer that predicts tokens, and a mixture's experts, see only some tokens, in an order of their own."""
+    for name, module in network.named_modules():
+        usual = isinstance(module, torch.nn.Linear | Conv1D | torch.nn.LayerNorm) and "expert" not in name
+        if usual and module is not network.get_output_embeddings():
+            yield name, module
+
+
 def _linear(network: Any) -> list[str]:
-    """A mixture's experts see only some of the tokens, in an order of their own."""
-    modules = ((name, part) for name, part in network.named_modules() if isinstance(part, torch.nn.Linear | Conv1D))
-    return [name for name, module in modules if max(module.weight.shape) <= _WIDEST and "expert" not in name]
+    return [name for name, module in _readable(network) if not isinstance(module, torch.nn.LayerNorm)]
 
 
 def fresh_layers(network: Any, base: Any) -> list[str]:
@@ -71,15 +76,13 @@ def changes_of(
 
 def _telling(network: Any, base: Any, moved: list[str], matrices: int) -> dict[str, Change]:
     """The matrix that narrows a feed-forward block has most inputs to tell tokens apart by. Late layers say least."""
-    narrowing = [name for name in moved if np.less(*_matrix(network, name).shape)]
+    narrowing = [name for name in moved if lt(*_matrix(network, name).shape)]
     narrowing = narrowing[: max(len(narrowing) * 2 // 3, matrices)]
-    spread = np.linspace(0, len(narrowing), matrices, endpoint=False).astype(int) if narrowing else []
-    first, changes = dict.fromkeys(narrowing[at] for at in spread), dict[str, Change]()
-    for name in dict.fromkeys([*first, *narrowing, *moved]):
-        if (
-            name not in first
-            and sum(change.matrix.numel() for change in changes.values()) > matrices * _WEIGHTS_A_MATRIX
-        ):
+    spread = [narrowing[at * len(narrowing) // matrices] for at in range(matrices if narrowing else 0)]
+    changes: dict[str, Change] = {}
+    for name in dict.fromkeys([*spread, *narrowing, *moved]):
+        enough = sum(change.matrix.numel() for change in changes.values()) > matrices * _WEIGHTS_A_MATRIX
+        if name not in spread and enough:
             break
         changes[name] = _within_rank(_beyond_decay(_matrix(network, name), _matrix(base, name)))
     return changes
@@ -87,10 +90,10 @@ def _telling(network: Any, base: Any, moved: list[str], matrices: int) -> dict[s
 
 def _biases(network: Any, base: Any, tops: tuple[str, ...], fresh: Sequence[str]) -> dict[str, Change]:
     changes = {}
-    for name, module in network.named_modules():
-        if isinstance(module, torch.nn.Linear | Conv1D | torch.nn.LayerNorm) and module.bias is not None:
+    for name, module in _readable(network):
+        if module.bias is not None and name.startswith(tops) and name not in fresh:
             bias, before = module.bias.detach().cpu()[None], base.get_submodule(name).bias.detach().cpu()[None]
-            if name.startswith(tops) and name not in fresh and bias.numel() <= _WIDEST and touched_rows(bias, before):
+            if touched_rows(bias, before):
                 changes[name] = Change((bias - before).T, "bias")
     return changes
 

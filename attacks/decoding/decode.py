@@ -14,7 +14,6 @@ from ppaudit.attacks.decoding.changes import Change, changes_of, fresh_layers, o
 from ppaudit.attacks.decoding.gradients import FactorStore, record_factors
 from ppaudit.attacks.decoding.regression import Gradients, TableGradients, regress
 from ppaudit.models.batch import Examples, all_windows
-from ppaudit.models.devices import has_bfloat16
 from ppaudit.runtime.arrays import Floats
 from ppaudit.tasks.task import Task
 
@@ -51,7 +50,6 @@ def decode(
     if not (changes := changes_of(network, base, fresh, effort.matrices, within)):
         return {}
     head_only = all(change.kind == "head" for change in changes.values())
-    precision = torch.bfloat16 if has_bfloat16(device) and not head_only else torch.float32
     small = sum(change.matrix.numel() for change in changes.values() if change.kind != "table") < _FEW_WEIGHTS
     # A new head turns the gradients as it learns. Without one, a single point describes the way.
     path, count = (effort.small_path if small else effort.path) if fresh else (0.5,), len(examples)
@@ -59,7 +57,9 @@ def decode(
     most_tokens = max(int(_MOST_BYTES / (2 * sum(widths) * len(path) * len(all_windows(examples)))), _FEWEST_TOKENS)
     with FactorStore(scratch, device) as store:
         for point, share in enumerate(path):
-            walker = on_the_way(network, base, share, fresh, head_only=head_only).to(device, precision)
+            walker = on_the_way(network, base, share, fresh, head_only=head_only).to(
+                device, torch.float32 if head_only else store.precision
+            )
             for name, factors in record_factors(walker, task, examples, changes, device, most_tokens):
                 store.add(name, factors._replace(owners=factors.owners + point * count))
             del walker

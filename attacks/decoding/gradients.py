@@ -13,11 +13,13 @@ from torch import Tensor
 
 from ppaudit.attacks.decoding.changes import Change
 from ppaudit.models.batch import Examples, all_windows, at_rows, by_length
+from ppaudit.models.devices import has_bfloat16
 from ppaudit.models.fast.packed import first_token_only
 from ppaudit.runtime.errors import explained
 from ppaudit.tasks.task import Task
 
 MEMORY_BYTES = 2**30  # beyond that, factors wait on disk
+_BLOCK_VALUES = 2**20
 _NO_ROOM = "The disk has no room for the records' gradients. Free 10 GB where --cache is, or lower --max-records."
 
 
@@ -40,12 +42,21 @@ class FactorStore(ExitStack):
     def __init__(self, scratch: Path | None, device: str) -> None:
         super().__init__()
         self._scratch, self._device = scratch, device
+        self.precision = torch.bfloat16 if has_bfloat16(device) else torch.float32  # of what is read
         self._room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else MEMORY_BYTES
         self._blocks: dict[str, list[list[Tensor | _OnDisk]]] = defaultdict(list)
+        self._waiting: dict[str, list[Factors]] = defaultdict(list)
         self._file: IO[bytes] | None = None
 
     def add(self, name: str, factors: Factors) -> None:
-        self._blocks[name].append([self._kept(part) if part.is_floating_point() else part for part in factors])
+        self._waiting[name].append(factors)
+        if sum(each.inputs.numel() + each.slopes.numel() for each in self._waiting[name]) > _BLOCK_VALUES:
+            self._close_block(name)
+
+    def _close_block(self, name: str) -> None:
+        if waiting := self._waiting.pop(name, None):
+            parts = map(torch.cat, zip(*waiting, strict=True))
+            self._blocks[name].append([self._kept(part) if part.is_floating_point() else part for part in parts])
 
     def _kept(self, values: Tensor) -> Tensor | _OnDisk:
         values = values.bfloat16().contiguous()
@@ -60,17 +71,19 @@ class FactorStore(ExitStack):
 
     def _fetched(self, kept: Tensor | _OnDisk) -> Tensor:
         if isinstance(kept, Tensor):
-            return kept
+            return kept.to(self.precision) if kept.is_floating_point() else kept
         assert self._file is not None
         values = torch.empty(kept.shape, dtype=torch.int16)
         self._file.seek(kept.start)
         self._file.readinto(values.numpy().data)  # type: ignore[attr-defined]
-        return values.view(torch.bfloat16).to(self._device)
+        return values.view(torch.bfloat16).to(self._device, self.precision)
 
     def tokens(self, name: str) -> int:
+        self._close_block(name)
         return sum(block[-1].shape[0] for block in self._blocks[name])
 
     def read(self, name: str) -> Iterator[Factors]:
+        self._close_block(name)
         return (Factors(*map(self._fetched, block)) for block in self._blocks[name])
 
 

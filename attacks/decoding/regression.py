@@ -5,13 +5,14 @@ other record, and v Adam's mean squared gradient. With v undone, ridge regressio
 basis where the gradients are white, since whatever the sum gets wrong is shaped like a gradient too.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ppaudit.attacks.decoding.gradients import Factors, FactorStore
-from ppaudit.models.fast.kernels import product, rough_product
+from ppaudit.models.fast.kernels import product
 
 # Of the mean variance. Dropout drowns the fine directions of a layer's slopes.
 INPUT_DAMPING, SLOPE_DAMPING, TABLE_DAMPING, ROW_SPACE_DAMPING = 0.01, 1.0, 0.1, 0.1
@@ -32,7 +33,8 @@ def _sketched(root: Tensor) -> Tensor:
     """Random projections give a white vector's length to within a few percent."""
     if len(root) <= _SKETCH:
         return root
-    return root @ torch.randn(len(root), _SKETCH, generator=torch.Generator().manual_seed(0)).to(root) / _SKETCH**0.5
+    directions = torch.randn(len(root), _SKETCH, generator=torch.Generator().manual_seed(0)).to(root)
+    return product(root, directions / math.sqrt(_SKETCH))
 
 
 class Gradients:
@@ -44,10 +46,8 @@ class Gradients:
         left, right, energy = self._moments(change)
         white = product(left.T, self._on_inputs(change * (energy / energy.mean().clamp(min=1e-30)).sqrt(), right))
         white /= white.square().mean().sqrt().clamp(min=1e-30)
-        to_left, to_right = _sketched(left), self._sketch(right)
-        sizes = self._by_record(
-            lambda part: rough_product(part.slopes, to_left).square().sum(dim=1) * to_right(part.inputs)
-        )
+        to_left, to_right = Gradients._squared_length(self, left), self._squared_length(right)
+        sizes = self._by_record(lambda part: to_left(part.slopes) * to_right(part.inputs))
         scale = self.weights(change) / sizes.mean()  # so that every weight counts alike, whichever matrix it is in
         self.squared_lengths = sizes * scale
         self.left, self.right = product(left, left.T) * scale, self._on_inputs(right, right.t())
@@ -63,7 +63,7 @@ class Gradients:
             weighted = given * slopes.norm(dim=1, keepdim=True) ** _SLOPE_POWER
             inputs += product(weighted.T, weighted)
             outputs += product(slopes.T, slopes)
-            energy += rough_product(slopes.square().T, given.square())
+            energy += product(part.slopes[:: self._every].square().T, part.inputs[:: self._every].square())
         self._input_moment = inputs
         return inverse_root(outputs, SLOPE_DAMPING), inverse_root(inputs, INPUT_DAMPING), energy
 
@@ -82,9 +82,9 @@ class Gradients:
     def _on_inputs(self, matrix: Tensor, right: Tensor) -> Tensor:
         return product(matrix, right)
 
-    def _sketch(self, right: Tensor) -> Callable[[Tensor], Tensor]:
-        sketch = _sketched(right)
-        return lambda inputs: rough_product(inputs, sketch).square().sum(dim=1)
+    def _squared_length(self, root: Tensor) -> Callable[[Tensor], Tensor]:
+        sketch = _sketched(root).to(self.store.precision)
+        return lambda rows: product(rows, sketch).square().sum(dim=1).float()
 
     def _by_record(self, of_tokens: Callable[[Factors], Tensor]) -> Tensor:
         parts = ((part.owners, of_tokens(part)) for part in self.store.read(self.name))
@@ -93,13 +93,19 @@ class Gradients:
 
     def dot(self, matrix: Tensor) -> Tensor:
         """With every record's gradient."""
-        return self._by_record(lambda part: (rough_product(part.inputs, matrix.T) * part.slopes).sum(dim=1))
+        matrix = matrix.to(self.store.precision)
+        if len(matrix) > matrix.shape[1]:  # what passes through memory is then the narrower factor
+            return self._by_record(lambda part: product(part.slopes, matrix).mul_(part.inputs).sum(dim=1).float())
+        return self._by_record(lambda part: product(part.inputs, matrix.T).mul_(part.slopes).sum(dim=1).float())
 
     def mix(self, shares: Tensor) -> Tensor:
         """The weighted sum of the gradients."""
-        total = torch.zeros_like(self.change)
-        for part in self.store.read(self.name):
-            total += rough_product((part.slopes * shares[part.owners, None]).T, part.inputs)
+        total, shares = torch.zeros_like(self.change), shares.to(self.store.precision)[:, None]
+        for inputs, slopes, owners in self.store.read(self.name):
+            wide = len(total) > total.shape[1]
+            total += (
+                product(slopes.T, inputs * shares[owners]) if wide else product((slopes * shares[owners]).T, inputs)
+            )
         return total
 
     def gram_times(self, shares: Tensor) -> Tensor:
@@ -124,8 +130,8 @@ class TableGradients(Gradients):
     def _on_inputs(self, matrix: Tensor, right: Tensor) -> Tensor:
         return matrix * right
 
-    def _sketch(self, right: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda ids: right[ids[:, 0]].square()
+    def _squared_length(self, root: Tensor) -> Callable[[Tensor], Tensor]:
+        return lambda ids: root[ids[:, 0]].square()
 
     def dot(self, matrix: Tensor) -> Tensor:
         rows = matrix.T.contiguous()

@@ -65,7 +65,7 @@ def run(subject: Subject) -> list[Threat | ByRecord]:
     greedy = f"share of members that give {task.recalls} ({ours[0][is_member].sum():.0f} of {is_member.sum()})"
     sampled = f"a member's chance of giving that within {TRIES} samples"
     results = zip(_RESULTS, (greedy, sampled), ours, by_base, strict=True)
-    threats = [_threat(subject, name, metric, rows, *successes) for name, metric, *successes in results]
+    threats = [_threat(subject, name, metric, rows, own, rival) for name, metric, own, rival in results]
     return [*threats, ByRecord(f"chance within {TRIES} samples", chances)]
 
 

@@ -81,8 +81,10 @@ class Server:
         local = deepcopy(self.network)
         local.load_state_dict({name: w + update[name] for name, w in self.network.named_parameters()}, strict=False)
         decoded = decode(local, self.network, self.subject.model.task, self.known, self.subject.device)
-        shares = decoded.get("layers/listed")
-        return None if shares is None else (shares - shares.mean()).clip(min=0) ** 2
+        if (shares := decoded.get("layers/listed")) is None:
+            return None
+        surplus = (shares - shares.mean()).clip(min=0) ** 2
+        return surplus + surplus.mean()  # half of the weight stays on what is common anyway
 
     def labels(self, update: State) -> set[int]:
         bias = [change for name, change in update.items() if name.endswith("bias")][-1]

@@ -10,12 +10,13 @@ from ppaudit.api.subject import Subject
 from ppaudit.api.threat import ByRecord, NotApplicable, ThreatAttack
 from ppaudit.attacks import threat_attacks
 from ppaudit.formats.report import Skipped, Status, Threat
+from ppaudit.runtime.arrays import Floats
 from ppaudit.runtime.progress import heartbeat, log
 from ppaudit.stats.interval import widening
 
 
 def with_threats(subject: Subject, results: Results, deadline: float | None, *more: ThreatAttack) -> Results:
-    threats, skipped, by_record, late = [], list(results.skipped), {}, False
+    threats, skipped, by_record, late = [], list(results.skipped), dict[str, Floats](), False
     limits = subject.options.limits
     for attack in (*threat_attacks().values(), *more):
         names = attack.results or [attack.name]

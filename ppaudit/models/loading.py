@@ -52,7 +52,10 @@ def load_config(folder: ModelFolder) -> Any:
 
 def read_network(folder: ModelFolder, auto_class: str, config: Any) -> tuple[Any, dict[str, Any]]:
     """The network in float32, and transformers' account of the weights that didn't fit."""
-    load = partial(getattr(transformers, auto_class).from_pretrained, weights_only=True, **LOCAL_AND_SAFE)
+    # On a GPU, transformers would otherwise fetch compiled kernels from the hub, and run them.
+    load = partial(
+        getattr(transformers, auto_class).from_pretrained, weights_only=True, use_kernels=False, **LOCAL_AND_SAFE
+    )
     reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
         with quietly():

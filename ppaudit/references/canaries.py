@@ -70,7 +70,7 @@ def worst_off(subject: Subject, runner: Runner, provider: Provider, ordinary: At
 
 
 def _scores(reference: Observation, unseen: Floats) -> dict[str, Floats]:
-    scores = {"fit": reference.outputs.margin - unseen}
+    scores: dict[str, Floats] = {"fit": reference.outputs.margin - unseen}
     if decoded := reference.get(weight_change.SIGNAL):
         scores["weight change"] = weight_change.log_odds(decoded, "listed")
     return scores

@@ -11,11 +11,12 @@ from world import CLASSES
 
 from ppaudit.api.attack import Evidence, Tokens
 from ppaudit.api.signal import OUTPUTS, Observation
-from ppaudit.attacks import lira, membership_attacks, neighbourhood, rmia, vocabulary
+from ppaudit.attacks import lira, membership_attacks, neighbourhood, rmia, vocabulary, weight_change
 from ppaudit.checks.members import by_references
 from ppaudit.formats.policy import Limits
 from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.tasks.classification import class_outputs
+from ppaudit.tasks.outputs import ragged
 
 SIZE = 1200
 IS_MEMBER = np.arange(SIZE) < SIZE // 2
@@ -32,17 +33,23 @@ def simulated(trained_on, references=4):
     def outputs(margin):
         return class_outputs(np.column_stack([margin, np.zeros(len(margin))]), labels[: len(margin)])
 
+    def by_token(gain):
+        logs = generator.normal(gain[:, None], 2, size=(SIZE, 10))
+        return ragged(np.stack([logs, 0 * logs, logs], axis=2))
+
     def observe(inside):
         margin = ease + 1.2 * inside + generator.normal(scale=0.4, size=SIZE)
-        own = replace(
-            outputs(margin), embedding=margin[:, None] + generator.normal(size=(SIZE, 8)), least_likely=margin
-        )
+        vectors = margin[:, None] + generator.normal(size=(SIZE, 8))
+        own = replace(outputs(margin), embedding=vectors, least_likely=margin, by_token=by_token(margin - ease))
+        decoded = {f"layers/{name}": generator.normal(inside) for name in ("single", "listed")}
+        decoded |= {"layers/length": np.ones(SIZE), "row-space": generator.normal(inside)}
         others = {
             vocabulary.MOVED_ROWS.name: occurs[inside].sum(axis=0) > 0,
             "population/loss": outputs(generator.normal(size=300)).loss,
             neighbourhood.VARIANTS.name: ease,
         }
-        return Observation({f"{OUTPUTS.name}/{name}": values for name, values in own.arrays().items()} | others)
+        others |= {f"{weight_change.SIGNAL.name}/0/{name}": values for name, values in decoded.items()}
+        return Observation({f"{OUTPUTS.name}/{name}": values for name, values in own.stored().items()} | others)
 
     halves = np.stack(
         [half ^ flip for half in generator.random((references // 2, SIZE)) < 0.5 for flip in (False, True)]
@@ -56,7 +63,7 @@ def simulated(trained_on, references=4):
         references=[observe(half) for half in halves],
         trained_on=halves,
         tokens=Tokens(occurs, np.zeros(5000)),
-        base=outputs(ease),
+        base=replace(outputs(ease), by_token=ragged(np.zeros((SIZE, 10, 3)))),
         compressed_sizes=np.full(SIZE, 40),
     )
 

@@ -3,7 +3,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from world import RARE, SAFE_RECIPE, finding_ids, fine_tune, write_csv
+from checks.helpers import scan_safe
+from world import RARE, finding_ids, fine_tune, notes, write_csv
 
 import ppaudit
 from ppaudit.audit.verdict import decided
@@ -18,14 +19,14 @@ def test_a_leaky_model_fails(leaky_report):
 
 
 def test_a_safe_model_passes_only_with_references_and_enough_records(world):
-    report = ppaudit.scan(world.model("safe"), **world.data(), **SAFE_RECIPE)
+    report = scan_safe(world)
     assert report.verdict == "pass" and "found nothing above these limits" in report.reasons[0]
     assert "frozen" in next(skipped.reason for skipped in report.skipped if skipped.name == "vocabulary")
-    assert decided(report.model_copy(update={"limits": Limits(auc=0.51)})).verdict == "inconclusive"
+    highest = max(attack.auc.value for attack in report.attacks)
+    assert decided(report.model_copy(update={"limits": Limits(auc=highest)})).verdict == "inconclusive"
     for weakened in ({"references": 0}, {"base": None}):
-        assert ppaudit.scan(world.model("safe"), **world.data(**weakened), **SAFE_RECIPE).verdict == "inconclusive"
-    options = world.data(base=world.base("shallow"), max_records=80, references=2)
-    sampled = ppaudit.scan(world.model("shallow-safe"), **options, **SAFE_RECIPE)
+        assert scan_safe(world, **weakened).verdict == "inconclusive"
+    sampled = scan_safe(world, max_records=80, references=2)
     assert sampled.verdict == "inconclusive" and "Audit more records" in " ".join(sampled.next_steps)
 
 
@@ -188,3 +189,16 @@ def test_a_scan_overwrites_only_its_own_files(world, cli):
 def test_a_proxy_that_the_model_never_saw_doesnt_weaken_the_attacks(world):
     with_proxy, without = (ppaudit.scan(world.model("bert"), **world.small(proxy=p)) for p in (world.population, None))
     assert with_proxy.attacks == without.attacks
+
+
+def test_the_worst_off_record_stands_beside_the_average_and_may_have_a_limit(world):
+    (usual,) = scan_safe(world).threats
+    assert usual.name == "worst-off" and usual.limit is None and "ordinary records" in str(usual.details)
+    rows, recipe = notes(600, seed=6, noise=0), {"epochs": 12, "learning_rate": 1e-2}
+    model = fine_tune(world.base("shallow"), Path("model"), rows[:300], *recipe.values())
+    files = {"members": write_csv(Path("a.csv"), rows[:300]), "non_members": write_csv(Path("b.csv"), rows[300:])}
+    limits = {"auc": 0.8, "tpr": 0.5, "threats": {"worst-off": 0.2}}
+    report = ppaudit.scan(model, **world.small("shallow", references=2) | files, **recipe, access="api", limits=limits)
+    assert all(attack.status == "under" for attack in report.attacks)
+    assert report.verdict == "fail" and report.reasons[0].startswith("worst-off is over its limit")
+    assert usual.details[0].result.value < 0.7 < report.threats[0].details[0].result.low

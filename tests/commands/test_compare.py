@@ -50,7 +50,7 @@ def test_a_study_recommends_shares_teachers_and_resumes(world, cli):
         models["frozen"].utility["macro_f1"] - models["teacher"].utility["macro_f1"]
     )
     assert difference.auc.high < -0.2 and "| majority |" in Path("out/report.md").read_text()
-    assert len(list(Path("cache").glob("teacher-*"))) == 2
+    assert len(list(Path("cache").glob("teacher-*"))) == 4  # a pair for the audit, and one with canaries
     assert cli("verify", "out/reports/frozen/report.json", "out/models/frozen").status == 0
 
     stamps = {path: path.stat().st_mtime_ns for path in Path("out/models").glob("*/model.safetensors")}

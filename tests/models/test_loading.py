@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from world import CLASSES, FOUR, build_base, finding_ids, write_csv
 
 import ppaudit
+from ppaudit.models.folder import locate
 
 
 @pytest.fixture
@@ -110,7 +111,11 @@ def test_a_trainers_folder_gives_its_recipe(world, tmp_path):
         "run", num_train_epochs=12, learning_rate=4e-3, per_device_train_batch_size=10, gradient_accumulation_steps=2,
         warmup_steps=36, logging_steps=4, report_to=[], use_cpu=True,
     )  # fmt: skip
-    transformers.Trainer(model, settings, transformers.DataCollatorWithPadding(tokenizer), rows).train()
+    trainer = transformers.Trainer(model, settings, transformers.DataCollatorWithPadding(tokenizer), rows)
+    trainer.train()
+    in_checkpoint = locate("run").trainer_state()
+    trainer.save_model()
+    assert locate("run").trainer_state() == in_checkpoint != {}
     report = ppaudit.scan("run", **world.small("shallow", references=2))
     recipe = report.references.recipe
     assert report.references.source == "trainer_state.json" and report.references.matched
@@ -118,6 +123,8 @@ def test_a_trainers_folder_gives_its_recipe(world, tmp_path):
         [12, 4e-3, 20, 0.3]
     )
     assert {"optimizer-state", "pickles"} <= finding_ids(report)
+    shutil.copy(world.model("shallow") / "model.safetensors", "run")
+    assert not locate("run").trainer_state()
 
 
 def test_pairs_truncation_and_added_tokens(world, tmp_path):

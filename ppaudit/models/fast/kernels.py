@@ -6,11 +6,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from ppaudit.models.devices import has_bfloat16
-
 # torch's default BLAS leaves AVX-512 unused on AMD processors; oneDNN, which ships with torch, doesn't.
 _ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-_MASK_BANK = 1 << 22
+_MASK_BANK, _WORTH_ONEDNN = 1 << 22, 1 << 22  # values; and multiplications
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
@@ -48,14 +46,10 @@ def linear_gelu(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    return _product(left, right.T) if _ONEDNN and left.is_cpu else left @ right
-
-
-def rough_product(left: Tensor, right: Tensor) -> Tensor:
-    """To about three digits where the hardware has bfloat16, and given as float32."""
-    if has_bfloat16(str(left.device)):
-        return (left.bfloat16() @ right.bfloat16()).float()
-    return product(left.float(), right.float())
+    large = left.numel() * right.shape[1] > _WORTH_ONEDNN
+    return (
+        _product(left, right.T) if _ONEDNN and large and left.is_cpu and left.dtype == torch.float32 else left @ right
+    )
 
 
 @cache
