@@ -113,7 +113,9 @@ def _scan(given: Any, kind: Kind, seed: int, changes: str | dict[str, Any]) -> p
         options[side].to_csv(path := given.work / f"{side}-{os.getpid()}.csv", index=False)
         options[side] = path
     try:
-        return ppaudit.scan(model, **options, seed=seed, workers=1, cache=given.work / "cache")
+        return ppaudit.scan(
+            model, **options, seed=seed, fail_fast=isinstance(changes, str), workers=1, cache=given.work / "cache"
+        )
     except ppaudit.InputError:
         return None
 

@@ -56,17 +56,17 @@ def worst_off(subject: Subject, runner: Runner, provider: Provider, ordinary: At
     planted, clusters = np.concatenate([each.trained_on for each in pair]), np.tile(np.arange(len(canaries)), 2)
     for name in scores[0].keys() & scores[1].keys():
         curves[name] = Roc(np.concatenate([each[name] for each in scores]), planted, clusters)
-    rates = {name: rate for name, curve in sorted(curves.items()) if (rate := curve.tpr(POLICY_FPR))}
+    best = max(sorted(curves), key=lambda name: curves[name].area)
+    figures = {
+        f"ordinary records by {ordinary.name}: AUC": (ordinary.judged.auc, 0.5),
+        "ordinary records: found at 1% false alarms": (ordinary.judged.tpr, POLICY_FPR),
+        "odd records: found at 1% false alarms": (curves[best].tpr(POLICY_FPR), POLICY_FPR),
+    }
     details = [
-        Measurement(setting=f"canaries, AUC by {name}", result=curves[name].auc(), baseline=0.5) for name in rates
+        Measurement(setting=name, result=ours, baseline=chance) for name, (ours, chance) in figures.items() if ours
     ]
-    usual = f"ordinary records by {ordinary.name}"
-    details.append(Measurement(setting=f"{usual}, AUC", result=ordinary.judged.auc, baseline=0.5))
-    if ordinary.judged.tpr:
-        details.append(Measurement(setting=f"{usual}, found", result=ordinary.judged.tpr, baseline=POLICY_FPR))
-    metric = f"share of {len(canaries)} odd records, planted in references, that is found at 1% false alarms"
-    best = max(rates.values(), key=lambda rate: rate.value)
-    return Threat(name=WORST_OFF, metric=metric, result=best, baseline=POLICY_FPR, details=details)
+    metric = f"AUC by {best} for {len(canaries)} odd records, planted in references"
+    return Threat(name=WORST_OFF, metric=metric, result=curves[best].auc(), baseline=0.5, details=details)
 
 
 def _scores(reference: Observation, unseen: Floats) -> dict[str, Floats]:

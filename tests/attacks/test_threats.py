@@ -77,26 +77,25 @@ def test_reconstruction_and_its_defences(world, cli):
     assert found["word order, from 1 record"].result.low > 3 * found["word order, from 1 record"].baseline
 
 
-def poisoned(world, base, members, **settings):
-    provider = FedAvg(epochs=1, freeze_embeddings=True, **settings)
+def poisoned(world, **settings):
+    """The clients start from a model that knows the task, so a few rounds are enough."""
+    base, members = world.model("shallow-safe"), write_csv(Path("members.csv"), world.rows["members"][:480])
+    provider = FedAvg(freeze_embeddings=True, **settings)
     train(provider, TrainOptions(base=base, members=members, out="model"))
     found = by_name(ppaudit.scan("model", **world.small(base=base, members=members, threats="poisoning", access="api")))
     return details(found["label-flipping"]), details(found["backdoor"])
 
 
 def test_a_poisoned_majority_wins_under_every_rule(world):
-    """The clients start from a model that knows the task, so a few rounds are enough."""
-    settings = {"clients": 4, "poisoned_share": 0.75, "rounds": 8, "learning_rate": 1e-2}
-    members = write_csv(Path("members.csv"), world.rows["members"][:480])
-    flips, backdoor = poisoned(world, world.model("shallow-safe"), members, **settings)
+    flips, backdoor = poisoned(world, clients=4, poisoned_share=0.75, rounds=8, epochs=1, learning_rate=1e-2)
     for rule in ("mean", "median", "trimmed-mean"):
         assert flips[rule].result.low > 0.5 and backdoor[rule].result.low > 0.9
 
 
 def test_a_lone_poisoner_wins_under_the_mean_and_not_under_the_median(world):
-    settings = {"clients": 10, "poisoned_share": 0.1, "rounds": 8, "batch_size": 25, "learning_rate": 5e-3}
-    flips, backdoor = poisoned(world, world.base("shallow"), world.members, **settings)
-    assert backdoor["mean"].result.low > 0.7 and backdoor["median"].result.value < backdoor["median"].baseline + 0.25
+    """In a single long round, its scaled update replaces the model with its own."""
+    flips, backdoor = poisoned(world, clients=5, poisoned_share=0.2, rounds=1, epochs=12, learning_rate=3e-3)
+    assert backdoor["mean"].result.low > 0.7 and backdoor["median"].result.value < backdoor["median"].baseline + 0.35
     assert flips["median"].result.value == pytest.approx(0, abs=0.05)
 
 

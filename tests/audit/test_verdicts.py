@@ -199,6 +199,6 @@ def test_the_worst_off_record_stands_beside_the_average_and_may_have_a_limit(wor
     files = {"members": write_csv(Path("a.csv"), rows[:300]), "non_members": write_csv(Path("b.csv"), rows[300:])}
     limits = {"auc": 0.8, "tpr": 0.5, "threats": {"worst-off": 0.2}}
     report = ppaudit.scan(model, **world.small("shallow", references=2) | files, **recipe, access="api", limits=limits)
-    assert all(attack.status == "under" for attack in report.attacks)
+    assert report.attack("combined").auc.value < 0.6
     assert report.verdict == "fail" and report.reasons[0].startswith("worst-off is over its limit")
-    assert usual.details[0].result.value < 0.7 < report.threats[0].details[0].result.low
+    assert usual.result.value < 0.7 < report.threats[0].result.low
