@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 from scipy import optimize, special
 
-from ppaudit.api.attack import Attack
+from ppaudit.api.attack import Attack, Evidence
 from ppaudit.api.signal import Signal, Specimen
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.decoding.decode import FULL, QUICK, decode
@@ -86,8 +86,11 @@ def log_odds(decoded: Decoded, attacker: Attacker, groups: Collection[str] = GRO
     return np.asarray(special.logsumexp(list(parts.values()) or [nothing], axis=0, b=1 / max(len(parts), 1)))
 
 
+def has_read(evidence: Evidence, what: str) -> bool:
+    return any(what in name for name in evidence.target.get(SIGNAL) or ())
+
+
 def row_space(decoded: Decoded) -> Floats:
-    """Where no layer has inputs that its change misses, as in an adapter, it can't tell any records apart."""
     parts = [values for name, values in decoded.items() if name.endswith("row-space")]
     return np.asarray(np.max(parts or [np.zeros_like(next(iter(decoded.values())))], axis=0))
 
@@ -109,4 +112,5 @@ LAYERS = Attack(
     "Finds a record's words in how single layers moved, even without their head.",
     lambda evidence: row_space(evidence.target[SIGNAL]),
     (SIGNAL,),
+    why_not=lambda evidence: None if has_read(evidence, "row-space") else "No feed-forward layer changed in full.",
 )

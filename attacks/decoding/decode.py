@@ -65,7 +65,7 @@ def decode(
             del walker
         found = _explained(store, changes, count * len(path), device, effort)
     # Each record has a gradient at each point, and a share for each: a member's is largest near its own steps.
-    return {name: np.asarray(values.view(-1, count).mean(dim=0).double().cpu()) for name, values in found.items()}
+    return {name: np.asarray(values.view(-1, count).mean(dim=0).cpu().double()) for name, values in found.items()}
 
 
 def _explained(

@@ -71,6 +71,7 @@ class Attack:
     scores_if_unseen: Callable[[Evidence, Bools], Floats | None] | None = None
     uses: tuple[Signal, ...] = ()  # taken where they apply; the attack runs without them too
     left_out: InitVar[Any] = None  # `scores_if_unseen` in release 0.1
+    why_not: Callable[[Evidence], str | None] = lambda evidence: None  # it applies, though its needs are met
 
     def __post_init__(self, left_out: Any) -> None:
         if unknown := [need for need in self.needs if not isinstance(need, Signal) and need not in get_args(Need)]:
@@ -79,4 +80,6 @@ class Attack:
         object.__setattr__(self, "scores_if_unseen", self.scores_if_unseen or left_out)
 
     def unmet(self, evidence: Evidence) -> str | None:
-        return next((evidence.missing[need] for need in self.needs if need in evidence.missing), None)
+        return next((evidence.missing[need] for need in self.needs if need in evidence.missing), None) or self.why_not(
+            evidence
+        )

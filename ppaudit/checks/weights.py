@@ -29,7 +29,15 @@ def run(subject: Subject, results: Results | None) -> Answer:
         findings.append((note if least else warning)("recoverable-vocabulary", message, remedy))
     if results is None:
         return ok_unless(findings, "Every stored tensor is part of the model.")
-    if unread := weight_change.ATTACK.unmet(results.evidence):
+    unread = weight_change.ATTACK.unmet(results.evidence)
+    if (
+        not unread
+        and model.lineage
+        and model.lineage.layers_moved
+        and not weight_change.has_read(results.evidence, "layers")
+    ):
+        unread = "Training moved parts of the layers that can't be decoded."
+    if unread:
         remedy = "Pass the true --base. If only unusual parts were trained, share just the answers (--access api)."
         findings.append(blocker("weights-unread", f"No attack read how the weights changed. {unread}", remedy))
     listed = subject.audited.size + len(subject.queries.others)

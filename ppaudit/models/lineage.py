@@ -24,6 +24,7 @@ class Lineage:
     frozen: tuple[str, ...]
     touched_tokens: Bools  # over the rows that the base has too
     trained_positions: int | None  # up to the last position row that changed
+    layers_moved: bool
 
 
 def compare_with_base(network: Any, base: Any, base_rows: int) -> Lineage:
@@ -32,7 +33,8 @@ def compare_with_base(network: Any, base: Any, base_rows: int) -> Lineage:
     descends, identical = all(part.descends for part in parts), all(part.identical for part in parts)
     frozen = tuple(name for name in parts[0].frozen if all(name in part.frozen for part in parts))
     touched = np.any([part.touched_tokens for part in parts], axis=0)
-    return Lineage(descends, identical, frozen, touched, max(part.trained_positions or 0 for part in parts) or None)
+    length = max(part.trained_positions or 0 for part in parts) or None
+    return Lineage(descends, identical, frozen, touched, length, any(part.layers_moved for part in parts))
 
 
 @torch.no_grad()
@@ -53,7 +55,9 @@ def _of_part(network: Any, base: Any, base_rows: int) -> Lineage:
         length = int(moved[-1]) + 1 if len(moved) else None
     descends, identical = bool(np.median(cosines) > _DESCENT_COSINE), len(frozen) == len(weights)
     touched = touched_rows(token_table(network)[:base_rows], token_table(base)[:base_rows])
-    return Lineage(descends, identical, tuple(frozen), touched, length)
+    return Lineage(
+        descends, identical, tuple(frozen), touched, length, bool(body - embedding_block(network) - set(frozen))
+    )
 
 
 def _body(network: Any) -> set[str]:

@@ -9,9 +9,9 @@ import peft
 import pytest
 import torch
 import transformers
-from checks.helpers import blocks, opened, scan_safe, simulated
+from checks.helpers import opened, scan_safe
 from sklearn.metrics import roc_auc_score
-from world import CLASSES, build_base, fine_tune, notes, write_csv
+from world import CLASSES, build_base, finding_ids, fine_tune, notes, write_csv
 
 import ppaudit
 from ppaudit.api.provider import Training
@@ -218,12 +218,16 @@ def test_fail_fast_changes_nothing_for_a_model_that_passes(world):
     assert fast.verdict == "pass" and fast.attacks == plain.attacks
 
 
-def test_no_pass_with_weights_that_no_attack_read(world):
-    subject = with_sample(opened(world.model("shallow-safe"), **world.data(base=world.base("shallow"))), None, 50)
-    results = simulated(subject)
-    unread = replace(results.evidence, missing={weight_change.SIGNAL: "It found nothing."})
-    assert not blocks("weights", subject, results)
-    assert blocks("weights", subject, replace(results, evidence=unread)) == {"weights-unread"}
+@pytest.mark.parametrize(("moved", "found"), [("output.dense.weight", set()), ("LayerNorm.weight", {"weights-unread"})])
+def test_no_pass_with_weights_that_no_attack_read(world, moved, found):
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(
+        base := world.base("shallow"), id2label=dict(enumerate(CLASSES))
+    )
+    for weight in (weight for name, weight in network.named_parameters() if name.endswith(moved)):
+        weight.data += 0.01 * torch.randn_like(weight)
+    network.save_pretrained("model")
+    transformers.AutoTokenizer.from_pretrained(base).save_pretrained("model")
+    assert finding_ids(ppaudit.scan("model", **world.small("shallow", max_records=20))) & {"weights-unread"} == found
 
 
 def test_a_clients_update_is_decoded_with_frozen_embeddings(quiet, cli):

@@ -58,6 +58,7 @@ def simulated(subject, gain=0.0, gain_of_references=0.0, references=4, controls=
         observed(ease + generator.normal(size=len(ease)) + gained)
         for gained in (gain * audited.is_member, *gain_of_references * halves)
     )
+    target = Observation(target.arrays | {"weight-change/0/layers/listed": ease})
     missing = {} if references else {"references": "None were asked for."}
     evidence = Evidence(target, np.ones(len(ease)), None, 0, None, others, halves, missing=missing)
     results = judge_attacks(subject, [loss.ATTACK, lira.ONLINE], evidence, controls or Controls([], None))

@@ -111,7 +111,7 @@ def test_hardening(world, cli):
     shutil.copytree(world.model(), "model")
     Path("model/optimizer.pt").write_bytes(b"\0")
     before = {path: path.read_bytes() for path in Path("model").iterdir()}
-    options = world.data(references=2, population=world.population)
+    options = world.data(references=2)
     ran = cli("harden", "model", out="copy", report="report", **options, **LEAKY_RECIPE)
     report, k = read_report(Path("report")), json.loads(Path("copy/ppaudit.json").read_text())["hardened_from"]
     assert ran.status == report.exit_status and before == {path: path.read_bytes() for path in Path("model").iterdir()}

@@ -47,7 +47,7 @@ def start(*words, **options):
 def test_the_cache_reuses_by_content_and_mends_itself(world):
     members = Path("members.csv")
     members.write_bytes(world.few.read_bytes())
-    options = world.small(**RECIPE, members=members, cache="cache")
+    options = world.small(**RECIPE, members=members, cache="cache", access="api")
     ppaudit.scan(world.model("bert"), **options | {"references": 2})
     first = references_in("cache")
     report = ppaudit.scan(world.model("bert"), **options)
@@ -70,7 +70,7 @@ def test_clearing_removes_only_our_entries(cli):
 def test_one_worker_two_workers_and_dask_agree_though_a_worker_is_killed(world):
     import distributed
 
-    options = world.small(**RECIPE)
+    options = world.small(**RECIPE, max_records=100)
     expected = figures(ppaudit.scan(world.model("bert"), **options, cache="one"))
     assert figures(ppaudit.scan(world.model("bert"), **options | {"workers": 2}, cache="two")) == pytest.approx(
         expected, abs=1e-6
@@ -112,7 +112,7 @@ def test_without_the_hub_the_demo_still_runs(cli, tmp_path, monkeypatch):
 def test_a_stopped_scan_leaves_no_process_loses_nothing_and_resumes(world, how):
     options = world.small(cache="cache", out="report")
     earlier = ppaudit.scan(world.model("bert"), **options)
-    options |= RECIPE | {"epochs": 10}
+    options |= RECIPE | {"epochs": 10, "access": "api"}
     # Under a time budget even a single worker is a process of its own.
     scan = start("ppaudit", "scan", world.model("bert"), **options, time_budget=60)
     wait_for(lambda: references_in("cache"))
