@@ -27,21 +27,20 @@ Attacker = Literal["listed", "single"]
 Decoded = Mapping[str, Floats]  # by "group/figure", after the number of an ensemble's part
 
 _LENGTH_POWER, _FITTED = 1.5, 3000
-_SHARES = -np.log((np.arange(16) + 0.5) / 16)[:, None]  # quantiles of an exponential with a mean of 1
 
 
 def log_ratio(shares: Floats, lengths: Floats, least: float = 0.5) -> Floats:
     """The noise and the members' mean are fitted to all scores as an even mixture, without knowing which are which."""
     if not shares.std():
         return np.zeros_like(shares)
-    plainness = (lengths / lengths.mean()).clip(max=4) ** _LENGTH_POWER
+    plainness = (lengths / lengths.mean()).clip(0.02, 4) ** _LENGTH_POWER
     spread = max(np.subtract(*np.quantile(shares, [0.75, 0.25])), shares.std() / 10)
     shares, plainness = (shares - np.median(shares)) / spread, plainness / plainness.mean()
 
     def ratios(fit: Floats, rows: slice) -> tuple[Floats, Floats]:
-        standard, expected = (shares[rows] - fit[0]) / fit[1], fit[2] * _SHARES * plainness[rows]
-        logs = expected * (standard - expected / 2)
-        return np.log(np.exp(logs - logs.max(axis=0)).mean(axis=0)) + logs.max(axis=0), standard
+        standard, rate = (shares[rows] - fit[0]) / fit[1], 1 / (fit[2] * plainness[rows])
+        beyond = standard - rate  # a normal plus an exponential, over the normal alone
+        return np.log(rate * np.sqrt(2 * np.pi)) + beyond**2 / 2 + special.log_ndtr(beyond), standard
 
     def misfit(fit: Floats) -> float:
         ratio, standard = ratios(fit, slice(None, None, len(shares) // _FITTED + 1))
