@@ -8,7 +8,7 @@ from torch import Tensor
 
 # torch's default BLAS leaves AVX-512 unused on AMD processors; oneDNN, which ships with torch, doesn't.
 _ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-_MASK_BANK, _WORTH_ONEDNN = 1 << 22, 1 << 22  # values; and multiplications
+_MASK_BANK, _WORTH_ONEDNN, _WORTH_A_COPY = 1 << 22, 1 << 22, 512  # values; multiplications; and columns
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
@@ -46,10 +46,11 @@ def linear_gelu(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    large = left.numel() * right.shape[1] > _WORTH_ONEDNN
-    return (
-        _product(left, right.T) if _ONEDNN and large and left.is_cpu and left.dtype == torch.float32 else left @ right
-    )
+    """oneDNN copies a transposed left factor, and is a hundred times slower where the right one has gaps."""
+    large = left.numel() * right.shape[1] > _WORTH_ONEDNN and (left.is_contiguous() or right.shape[1] > _WORTH_A_COPY)
+    if not (_ONEDNN and large and left.is_cpu and left.dtype == torch.float32):
+        return left @ right
+    return _product(left, right.T if right.T.is_contiguous() else right.contiguous().T)
 
 
 @cache
