@@ -65,7 +65,7 @@ class LanguageModel(Task):
     layout = Layout(pairs=(), labels=(), plain_text=read_lines)
     headline_metric = "perplexity"
     base_is_reference = True
-    sums_windows = True
+    labels_tokens = True
     batch_tokens = 1024
 
     @abstractmethod

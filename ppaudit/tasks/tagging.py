@@ -48,7 +48,7 @@ class Tagging(Task):
     layout = Layout(texts=_WORD_COLUMNS, pairs=(), labels=_TAG_COLUMNS, plain_text=read_conll)
     headline_metric = "entity_f1"
     reads_words = True
-    sums_windows = True
+    labels_tokens = True
 
     @classmethod
     def classes_for(cls, records: Sequence[Record]) -> Classes:

@@ -31,7 +31,7 @@ class Task(ABC):
     batch_tokens: ClassVar[int] = 2048
     predicts_next: ClassVar[bool] = False  # so an input's last token gets no gradient
     reads_words: ClassVar[bool] = False  # so `texts` gives lists of words
-    sums_windows: ClassVar[bool] = False  # its utility_stats are counts, which add up over a record's windows
+    labels_tokens: ClassVar[bool] = False  # so its utility_stats are counts, which add up over a record's windows
     problem_type: ClassVar[str] = ""  # in the config, where the number of outputs doesn't tell it
 
     classes: Classes
@@ -105,6 +105,11 @@ class Task(ABC):
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
         """One training loss a record, which doesn't depend on the rest of the batch."""
 
+    def loss_weights(self, examples: Sequence[Example]) -> torch.Tensor:
+        """Each one's share of a batch's loss. transformers takes the mean over tokens, so long records count more."""
+        counts = [max((example.target != IGNORED).sum(), 1) if self.labels_tokens else 1 for example in examples]
+        return torch.tensor(counts) / sum(counts)
+
     def expected_losses(self, network: Any, batch: Batch) -> Iterator[torch.Tensor]:
         """Parts of the training loss, with no chance in them, whose gradients add up to about its own."""
         yield self.losses(network, batch)
@@ -114,7 +119,7 @@ class Task(ABC):
 
     def stats_of_windows(self, utility_stats: Floats, starts: Ints) -> Floats:
         """Each record's statistics from those of its windows, which begin at `starts`."""
-        return np.add.reduceat(utility_stats, starts) if self.sums_windows else utility_stats[starts]
+        return np.add.reduceat(utility_stats, starts) if self.labels_tokens else utility_stats[starts]
 
     @abstractmethod
     def utility(self, utility_stats: Floats) -> dict[str, float]: ...

@@ -81,6 +81,7 @@ class TrainingLoop:
             yield from (order[start : start + size] for start in range(0, len(order), size))
 
     def step(self, optimizer: Any, examples: Sequence[Example]) -> float:
+        weights = self.task.loss_weights(examples).to(self.device)
         while True:
             optimizer.zero_grad()
             total = torch.zeros((), device=self.device)
@@ -88,16 +89,16 @@ class TrainingLoop:
                 for rows in by_length(examples, self.tokens_at_once):
                     batch = self.task.batch([examples[row] for row in rows], self.device, plain=not self.shortcuts)
                     with mixed_precision(self.device, self.mixed):
-                        losses = self.task.losses(self.network, batch)
-                    (losses.sum() / len(examples)).backward()
-                    total += losses.detach().sum()
+                        loss = (self.task.losses(self.network, batch) * weights[rows]).sum()
+                    loss.backward()
+                    total += loss.detach()
                 break
             except RuntimeError as error:
                 if not is_out_of_memory(error) or self.tokens_at_once == 1:
                     raise
                 self.tokens_at_once //= 2
         optimizer.step()
-        return float(total) / len(examples)
+        return float(total)
 
 
 @contextmanager

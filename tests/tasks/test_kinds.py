@@ -23,6 +23,8 @@ from ppaudit.tasks.multi_label import MultiLabel
 from ppaudit.tasks.regression import Regression
 from ppaudit.tasks.scoring import read_outputs
 from ppaudit.tasks.tagging import entity_spans
+from ppaudit.training.loop import TrainingLoop
+from ppaudit.training.recipe import Recipe
 
 TAGS = ["O", "B-X", "I-X"]
 
@@ -182,6 +184,10 @@ def test_a_fine_tuned_model_is_flagged_and_a_control_is_not(world, tmp_path, kin
     assert read_outputs(subject.model.network, subject.model.task, examples).loss == pytest.approx(
         slow, rel=1e-3, abs=1e-4
     )
+    if factor:  # a step weighs records of different lengths as transformers does, even where the batch is split
+        loop = TrainingLoop(network, subject.model.task, examples, Recipe(), 0, mixed=False, tokens_at_once=40)
+        whole = factor * network(**batch_of(tokenizer, rows["non_members"][:12])).loss.item()
+        assert loop.step(torch.optim.SGD(network.parameters(), 0), examples) == pytest.approx(whole, rel=1e-4)
 
 
 @pytest.mark.parametrize(
