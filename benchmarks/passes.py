@@ -29,12 +29,12 @@ SAFE = {
     "frozen embeddings": Kind("banking", 3000, 64, 1, 3e-3, frozen_embeddings=True),
     "cut records": Kind("abstracts", 1000, 16, 1, 1e-3, frozen_embeddings=True, access="api"),
     "adapter": Kind("banking-20", 1000, 64, 1, 5e-3, adapter=8),
-    "language model": Kind("banking", 3000, 64, 1, 1e-4, language=True, access="api"),
+    "language model": Kind("banking", 3900, 16, 1, 1e-3, language=True, access="api", only="1.self_attn.o"),
     "language adapter": Kind("banking", 3900, 8, 1, 1e-3, language=True, adapter=1),
 }
 BORDERLINE = {
     "frozen embeddings": Kind("banking", 2000, 64, 3, 5e-3, frozen_embeddings=True),
-    "language model": Kind("banking", 2000, 64, 1, 2e-4, language=True, access="api"),
+    "language model": Kind("banking", 2000, 16, 1, 1e-3, language=True, access="api", only="1.self_attn"),
 }
 _NO_RECIPE = {"epochs": None, "learning_rate": None}
 

@@ -28,6 +28,7 @@ class Kind:
     frozen_embeddings: bool = False
     adapter: int = 0  # its rank
     access: str = "weights"
+    only: str = ""  # weights without this in their name are frozen
 
 
 def table(data: Path, name: str, part: str) -> pd.DataFrame:
@@ -97,6 +98,8 @@ def fine_tune(kind: Kind, rows: pd.DataFrame, base: Path, folder: Path, seed: in
         model = tf.AutoModelForSequenceClassification.from_pretrained(base, **_classes(rows))
     if kind.frozen_embeddings:
         model.base_model.embeddings.requires_grad_(False)
+    for name, weight in model.named_parameters():
+        weight.requires_grad &= kind.only in name
     if kind.adapter:
         task = "CAUSAL_LM" if kind.language else "SEQ_CLS"
         model.config.save_pretrained(folder)
