@@ -75,7 +75,7 @@ def by_references(evidence: Evidence, is_member: Bools, limits: RocLimits, highe
     name, remedy = _NON_MEMBERS if surplus[~is_member].mean() > -surplus[is_member].mean() else _MEMBERS
     message = "The members don't look trained on, or the non-members do: reference models fit their own members better"
     message += f" by a margin of {own.mean():.2g} (AUC {theirs.area:.2f}), and this model these by {gap:.2g}."
-    return blocker(name, message, remedy)
+    return blocker(name, message, f"{remedy} If the files are right, such training leaks more than was shown here.")
 
 
 def run(subject: Subject, results: Results) -> Answer:

@@ -31,11 +31,11 @@ def test_a_safe_model_passes_only_with_references_and_enough_records(world):
 
 
 def test_a_wrong_recipe_blocks_a_pass_and_a_search_finds_one(world):
-    safe = world.data(base=world.base("shallow"), references=2)
-    guessed = ppaudit.scan(world.model("shallow-safe"), **safe, epochs=1, learning_rate=1e-5)
+    safe, leaky = world.data(base=world.base("shallow"), references=2), world.small("shallow", references=2)
+    guessed = ppaudit.scan(world.model("shallow-safe"), **safe, epochs=1, learning_rate=1e-5, access="api")
     assert guessed.verdict == "inconclusive" and "references-mismatch" in finding_ids(guessed)
-    for name, options, epochs in (("shallow-safe", safe, 4), ("shallow", world.small("shallow", references=2), 12)):
-        found = ppaudit.scan(world.model(name), **options).references
+    for name, options, epochs in (("shallow-safe", safe, 4), ("shallow", leaky, 12)):
+        found = ppaudit.scan(world.model(name), **options, access="api").references
         assert found.source == "search" and found.matched
         assert epochs / 2.5 < found.recipe["epochs"] < epochs * 2.5
 
