@@ -4,7 +4,7 @@ from ppaudit.api.check import Answer, Check, Results, blocker, note, ok_unless
 from ppaudit.api.subject import Subject
 from ppaudit.formats.options import ScanOptions
 
-# To the strongest attack's AUC and TPR. `benchmarks/passes.py weaker_audits` measures them.
+# To the strongest attack's AUC and TPR. They leave room over what `benchmarks/passes.py weaker_audits` measures.
 FEWER_REFERENCES = (0.02, 0.015)
 SMALLER_SAMPLE = (0.01, 0.01)
 
