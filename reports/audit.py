@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ppaudit.formats.report import AttackResult, Breakdown, Report
+from ppaudit.formats.report import AttackResult, Breakdown, Report, why_unsettled
 from ppaudit.reports import charts
 from ppaudit.reports.page import MARKS, NEGATIVES, Chart, Mark, Page, Section, Table, metric_name, number, percent
 
@@ -62,6 +62,7 @@ def _attacks(report: Report) -> Blocks:
     curves = "Members found against false alarms, on log scales. The dashed line is guessing."
     scores = "The strongest attacks' scores. The less the two sets overlap, the more leaks."
     blocks.append(_attack_table(report.attacks, adjusted=False))
+    blocks += [why for why in why_unsettled(report.attacks, report.limits) if why not in " ".join(report.reasons)]
     blocks += [Chart(curves, lambda: charts.roc(report)), Chart(scores, lambda: charts.histograms(report))]
     summaries = [[result.name, result.summary] for result in report.attacks]
     return [*blocks, Table(["Attack", "How it works"], summaries, "What each attack does")]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ppaudit.formats.policy import RocLimits
-from ppaudit.formats.report import AttackResult, Figures, Report, Threat
+from ppaudit.formats.report import AttackResult, Figures, Report, Threat, why_unsettled
 
 # Without each of these a report that lists checks can't pass. A later check needn't be added: older reports lack it.
 _OF_THE_FOLDER = ("base", "folder", "manifest", "tokenizer", "weights")
@@ -132,14 +132,7 @@ def _unsettled(results: Sequence[AttackResult], limits: RocLimits, size: int) ->
         return "There are too few non-members to measure an attack at 1% false alarms.", more
     worst = max(results, key=lambda result: result.judged.auc.high)
     reason = f"These attacks aren't shown to be over or under a limit: {', '.join(r.name for r in results)}."
-    reason += f" {_figures(worst)}."
-    for result in results:
-        low, rate, bounds = result.judged.auc.low, result.judged.tpr, result.corrected
-        if bounds and rate and (low > limits.auc or rate.low > limits.tpr):
-            reason += (
-                f" The printed interval of {result.name} lies over a limit, but among so many attacks one may do so by"
-                f" chance. Allowing for that, it is only shown to reach AUC {bounds.auc:.3f} and {bounds.tpr or 0:.1%}."
-            )
+    reason = " ".join([reason, f"{_figures(worst)}.", *why_unsettled(results, limits)])
     needed, outcome = records_needed(results, limits, size)
     if needed > 100 * size:
         return reason, "The model lies so near a limit that a hundred times the records wouldn't settle it. " + _RETRAIN

@@ -1,11 +1,12 @@
 """The result of an audit: what `report.json` holds. Rates are fractions."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ppaudit.formats.policy import POLICY_FPR, Limits, Waiver
+from ppaudit.formats.policy import POLICY_FPR, Limits, RocLimits, Waiver
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -73,6 +74,17 @@ def strongest(results: list[AttackResult]) -> AttackResult:
         return result.status == "over", result.status != "not-judged", found
 
     return max(results, key=strength)
+
+
+def why_unsettled(results: Sequence[AttackResult], limits: RocLimits) -> Iterator[str]:
+    """A sentence for each attack that is unsettled, although its printed interval lies over a limit."""
+    for result in results:
+        low, rate, bounds = result.judged.auc.low, result.judged.tpr, result.corrected
+        if result.status == "unsettled" and bounds and rate and (low > limits.auc or rate.low > limits.tpr):
+            yield (
+                f"The printed interval of {result.name} lies over a limit, but among so many attacks one may do so by"
+                f" chance. Allowing for that, it is only shown to reach AUC {bounds.auc:.3f} and {bounds.tpr or 0:.1%}."
+            )
 
 
 class Measurement(Part):

@@ -12,6 +12,7 @@ from ppaudit.attacks.loss import ATTACK
 from ppaudit.audit.adjustment import attack_result
 from ppaudit.audit.verdict import decided, records_needed
 from ppaudit.formats.policy import RocLimits
+from ppaudit.reports import renderings
 from ppaudit.stats.limits import corrected_tail
 from ppaudit.stats.roc import Roc
 
@@ -73,6 +74,15 @@ def test_an_interval_over_the_limit_is_explained(verdict_at):
     (attack,) = report.attacks
     assert report.verdict == "inconclusive" and attack.auc.low > report.limits.auc > attack.corrected.auc
     assert "printed interval of loss" in report.reasons[0] and f"AUC {attack.corrected.auc:.3f}" in report.reasons[0]
+
+
+@pytest.mark.parametrize(("other", "verdict"), [(0.5, "inconclusive"), (0.9, "fail")])
+def test_the_page_explains_it_once_whatever_the_verdict(verdict_at, other, verdict):
+    report = verdict_at(0.642)
+    beside = measured(other, 500, report.limits).model_copy(update={"name": "other"})
+    report = decided(report.model_copy(update={"attacks": [*report.attacks, beside]}))
+    page = renderings(report)["report.md"]
+    assert report.verdict == verdict and page.count("printed interval") == page.count("printed interval of loss") == 1
 
 
 def test_the_advice_at_the_limit_and_with_too_few_records(verdict_at):
