@@ -57,7 +57,7 @@ def beyond_even_odds(evidence: Evidence, chances: Floats) -> Floats:
     def log_ratios(chances: Floats) -> Floats:
         absent = np.log1p(-chances.clip(max=0.999))[records]
         no_other = np.bincount(held, absent)[held] - absent - tokens.expected_elsewhere[held] - _UNSEEN_RATE
-        return np.bincount(records, touched[held] * -np.log1p(-np.exp(no_other)), len(chances))
+        return np.bincount(records, touched[held] * -np.log1p(-np.exp(no_other)), len(chances)).astype(float)
 
     return log_ratios(chances) - log_ratios(np.full(len(chances), 0.5))
 

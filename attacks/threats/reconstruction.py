@@ -84,7 +84,7 @@ class Server:
         if (shares := decoded.get("layers/listed")) is None:
             return None
         surplus = (shares - shares.mean()).clip(min=0) ** 2
-        return surplus + surplus.mean()  # half of the weight stays on what is common anyway
+        return np.asarray(surplus + surplus.mean())  # half of the weight stays on what is common anyway
 
     def labels(self, update: State) -> set[int]:
         bias = [change for name, change in update.items() if name.endswith("bias")][-1]
