@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers as tf
 from sklearn import metrics
-from world import CLASSES, DRUGS, RARE, build_base, descend, finding_ids, words_of, write_csv
+from world import CLASSES, DRUGS, RARE, build_base, descend, finding_ids, notes, words_of, write_csv
 
 import ppaudit
 from ppaudit.audit.preflight import preflight
@@ -186,7 +186,9 @@ def test_a_fine_tuned_model_is_flagged_and_a_control_is_not(world, tmp_path, kin
     )
     if factor:  # a step weighs records of different lengths as transformers does, even where the batch is split
         loop = TrainingLoop(network, subject.model.task, examples, Recipe(), 0, mixed=False, tokens_at_once=40)
-        whole = factor * network(**batch_of(tokenizer, rows["non_members"][:12])).loss.item()
+        whole = network(**batch_of(tokenizer, rows["non_members"][:12])).loss.item()
+        if kind == "question-answering":  # transformers lets a batch's padding compete for the answer
+            whole = sum(slow) / len(slow) / factor
         assert loop.step(torch.optim.SGD(network.parameters(), 0), examples) == pytest.approx(whole, rel=1e-4)
 
 
@@ -229,25 +231,26 @@ def test_an_adapter_gets_adapters_as_references(world, cli):
     tokenizer = tf.AutoTokenizer.from_pretrained(base)
     network = SEQUENCES.from_pretrained(base, id2label=dict(enumerate(CLASSES)))
     adapted = peft.get_peft_model(network, peft.LoraConfig(task_type="SEQ_CLS", r=8, target_modules="all-linear"))
-    rows = [row | {"label": CLASSES.index(row["label"])} for row in world.rows["members"][:200]]
+    seen, unseen = (notes(200, seed, noise=1) for seed in (71, 72))  # random labels can only be memorised
+    files = {"members": write_csv(Path("seen.csv"), seen), "non_members": write_csv(Path("unseen.csv"), unseen)}
+    rows = [row | {"label": CLASSES.index(row["label"])} for row in seen]
     descend(
         adapted,
         rows,
         lambda chosen: {**encode(tokenizer, chosen), "labels": torch.tensor([r["label"] for r in chosen])},
         25,
-        2e-2,
+        1e-2,
     )
     adapted.save_pretrained("adapter")
     Path("labels.txt").write_text("\n".join(CLASSES))
-    options = world.small(base=None, labels="labels.txt", references=2, epochs=25, learning_rate=2e-2)
+    options = world.small(**files, base=None, labels="labels.txt", references=2, epochs=25, learning_rate=1e-2)
     report = ppaudit.scan("adapter", **options)
     assert (
         report.references.matched
-        and report.attack("lira").auc.low > 0.5
+        and report.attack("lira").auc.low > 0.55
         and "members-not-trained-on" not in finding_ids(report)
     )
     with torch.no_grad():
-        unseen = world.rows["non_members"][:200]
         answers = adapted(**encode(tokenizer, unseen)).logits.argmax(1)
     assert report.utility["accuracy"] == metrics.accuracy_score(
         [CLASSES.index(row["label"]) for row in unseen], answers
