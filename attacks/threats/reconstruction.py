@@ -118,7 +118,7 @@ class Server:
         task, table = self.subject.model.task, token_table(self.network)
         weights = {name: w for name, w in self.network.eval().named_parameters() if w.requires_grad and w is not table}
         examples = [replace(example, ids=ids) for example, ids in zip(batch, guess, strict=True)]
-        loss = task.losses(self.network, task.batch(examples)).mean()
+        loss = (task.losses(self.network, task.batch(examples)) * task.loss_weights(examples)).sum()
         slopes = zip(weights, torch.autograd.grad(loss, [*weights.values()], materialize_grads=True), strict=True)
         return -sum(float((slope.sign() * update[name].sign()).sum()) for name, slope in slopes)
 
