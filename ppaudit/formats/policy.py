@@ -51,7 +51,9 @@ class Waiver(Settings):
     def covers(self, finding: str, files: Sequence[str]) -> bool:
         """A file that may hold records takes a waiver for that very finding. Release 0.1 named it in the reason."""
         named = self.files or [word.rstrip(".") for word in re.findall(r"[\w./-]+", self.reason)]
-        alike = self.finding == finding or (finding in _UNREAD and self.finding in (*_UNREAD, *_HOLD_RECORDS))
+        # Release 0.1 had no `files` and sorted files otherwise. Whoever waives unknown files accepts nothing worse.
+        milder = ("unknown-files",) if self.files or self.finding == "unknown-files" else _UNREAD
+        alike = self.finding == finding or (finding in milder and self.finding in (*_UNREAD, *_HOLD_RECORDS))
         folders = tuple(name for name in named if name.endswith("/"))
         listed = all(name in named or name.startswith(folders) for name in files)
         return finding in WAIVABLE and alike and listed and not self.expired

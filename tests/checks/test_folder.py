@@ -248,6 +248,16 @@ def test_a_waiver_covers_only_the_files_that_it_names(shipped):
     assert waived(shipped, "unknown-files", files=["plot.png"]) == "blocked"
 
 
+def test_a_waiver_for_unknown_files_does_not_cover_weights_beside_them(shipped):
+    put("runs/plot.png", b"\x89PNG")
+    assert waived(shipped, "unknown-files", files=["runs/"]) == "waived"
+    shutil.copy("model/model.safetensors", "model/runs/model.safetensors")
+    for named in ({"files": ["runs/"]}, {"reason": "Only plots in runs/"}):
+        assert waived(shipped, "unknown-files", **named) == "blocked"
+    assert waived(shipped, "optimizer-state", files=["runs/"]) == "blocked"
+    assert waived(shipped, "other-weights", files=["runs/"]) == "waived"
+
+
 def test_a_waiver_for_another_finding_does_not_cover_records(shipped):
     put("README.md", " ".join(QUOTES[0].split()[:6]))
     assert waived(shipped, "other-weights", reason="See README.md.") == "blocked"
