@@ -34,6 +34,7 @@ class Subject:
     canaries: CanaryList | None = None
     baseline: Report | None = None
     rounds: Sequence[ModelFolder] = ()
+    unread_columns: Sequence[int] = ()  # of the members' file: free text that is in no record
     # Drawn from those, and empty where only the folder is inspected.
     audited: AuditSet = field(default_factory=AuditSet)
     queries: Queries = field(default_factory=Queries)

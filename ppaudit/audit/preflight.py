@@ -42,7 +42,8 @@ def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger |
     with problems.gathered():
         described = describe(locate(name), options)
     # A model that doesn't open leaves the kind of records open too, but most faults of a file still show.
-    files = _read_files(options, described.kind().layout if described else Layout(labels=()), problems)
+    layout = described.kind().layout if described else Layout(labels=())
+    files, given["unread_columns"] = _read_files(options, layout, problems)
     if described:
         with problems.gathered():
             model = open_model(described, options, files["members"])
@@ -74,19 +75,24 @@ def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger |
     return Subject(model, options, **given), tagger
 
 
-def _read_files(options: ScanOptions, layout: Layout, problems: Problems) -> dict[str, list[Record]]:
+def _read_files(options: ScanOptions, layout: Layout, problems: Problems) -> tuple[dict[str, list[Record]], list[int]]:
+    """The records by role, and the members' columns of text that weren't read."""
     texts = (options.text_column, options.pair_column, options.label_column)
     audited = Columns(*texts, options.group_column, options.slice_column, options.site_column, options.sensitive_column)
     files: dict[str, list[Record]] = {"members": [], "non_members": [], "population": []}
+    unread: list[int] = []
     for role in files:
         if path := getattr(options, role):
             with problems.gathered():
                 columns = Columns(*texts) if role == "population" else audited
                 optional = () if role == "members" else ("site",)
-                files[role] = read_records(path, layout, columns, optional=optional).records
+                file = read_records(path, layout, columns, optional=optional)
+                files[role] = file.records
+                if role == "members":
+                    unread = file.unread_texts()
     if len({len(records[0].parts) for records in files.values() if records}) > 1:
         problems.add("One file has pairs of texts and another single ones. Give them the same columns.")
-    return files
+    return files, unread
 
 
 def _check_tokenizer(model: Model, members: Sequence[Record]) -> None:

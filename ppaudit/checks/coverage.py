@@ -12,6 +12,12 @@ _LEAST_SPREAD = 1e-6
 
 def run(subject: Subject, results: Results) -> Answer:
     audited, limits, adjustment = subject.audited, subject.options.limits, results.adjustment
+    if subject.unread_columns and subject.options.pair_column is None:
+        # By number, since a file's first row may be a record.
+        numbers = ", ".join(map(str, subject.unread_columns))
+        message = f"The members' file has text that wasn't audited, in column {numbers}, and the model may leak it."
+        remedy = "If training used it, name it with --pair-column, or join the columns as training did."
+        return blocked("unread-columns", message, f"{remedy} If not, say so with --pair-column none, or remove it.")
     unscored = np.array([not subject.model.task.scores_any_token(example) for example in subject.examples])
     if lost := sum(example.is_cut for example, empty in zip(subject.examples, unscored, strict=True) if empty):
         message = f"At a length of {subject.length.tokens} tokens, {lost:,} records have no token left to score."

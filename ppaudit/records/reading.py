@@ -23,6 +23,9 @@ _PAIRS = (
     ("question", "sentence"), ("assessment", "plansubsection"), ("assessment", "plan"),
 )  # fmt: skip
 _LABELS = ("label", "labels", "target", "class", "category", "intent", "goldlabel", "relation", "sentiment", "y")
+_ANSWERS = ("answer", "completion", "output", "response", "summary")  # text, however short
+_PROSE = re.compile(r"[^\W\d]\S*\s+[^\W\d]\S*\s+[^\W\d]|[^\x00-\x7f]{8}")  # three words, or a script without spaces
+_LEAST_PROSE = 0.2  # distinct texts, as a share of the rows; names of classes repeat more
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,16 @@ class RecordFile:
     records: list[Record] = field(repr=False)
     table: Table = field(repr=False)
     positions: dict[str, int]  # of each field's column in the table
+
+    def unread_texts(self) -> list[int]:
+        """The columns, counted from 1, that hold free text and have no role."""
+        rows = self.table.rows[:: len(self.table.rows) // 500 + 1]
+
+        def holds_text(at: int) -> bool:
+            prose = {cell for row in rows if isinstance(cell := row[at], str) and _PROSE.search(cell[:500])}
+            return column_key(self.table.columns[at]) in _ANSWERS or len(prose) > _LEAST_PROSE * len(rows)
+
+        return [at + 1 for at in range(len(self.table.columns)) if at not in self.positions.values() and holds_text(at)]
 
 
 def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collection[str] = ()) -> RecordFile:

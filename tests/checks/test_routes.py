@@ -132,3 +132,13 @@ def test_a_model_trained_in_blocks_is_not_judged_by_each_first_block():
     first_block = ppaudit.scan(model, base=base, access="api", **as_files(rows))
     assert first_block.attack("loss").auc.value < 0.6 and "read by windows" in str(first_block.checks)
     assert ppaudit.scan(model, base=base, stride=0, **as_files(rows)).verdict == "fail"
+
+
+def test_a_column_of_text_that_was_not_audited_blocks_a_pass(world):
+    others = rare_words(len(world.rows["members"]), 4)
+    rows = [row | {"anamnesis": text} for row, text in zip(world.rows["members"], others, strict=True)]
+    members = write_csv(Path("members.csv"), rows)
+    guessed = scan_safe(world, members=members)
+    assert guessed.verdict == "inconclusive" and "unread-columns" in finding_ids(guessed)
+    assert "column 3" in guessed.model_dump_json() and "anamnesis" not in guessed.model_dump_json()
+    assert scan_safe(world, members=members, pair_column="none").verdict == "pass"

@@ -172,3 +172,19 @@ def test_records_in_sub_folders_are_read(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(delimited())
     assert read(tmp_path) == ROWS * 2
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "unread"),
+    [
+        ("question,answer", "is it {n},yes", [2]),
+        ("instruction,input,output", "sum up note {n},note {n},fine", [1, 3]),
+        ("instruction,context,response", "sum up,seen today for {n},fine", [2]),
+        ("text,history", "note {n},患者は三日前から発熱あり{n}", [2]),
+        ("prompt,completion", "sum up note {n},seen today for {n}", []),
+        ("text,id,seen,ward,name", "note {n},a{n}f-3b,2024-01-02 10:{n} AM,the east wing,Ann Lee{n}", []),
+    ],
+)
+def test_columns_of_text_that_are_left_out_are_known(tmp_path, header, cells, unread):
+    (tmp_path / "a.csv").write_text("\n".join([header, *(cells.format(n=n) for n in range(30))]), encoding="utf-8")
+    assert read_records(tmp_path / "a.csv", CausalLM.layout, Columns()).unread_texts() == unread
