@@ -9,6 +9,7 @@ single record, and data like it. A third reads layers whose head and labels are 
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -17,7 +18,8 @@ from scipy import optimize, special
 from ppaudit.api.attack import Attack, Evidence
 from ppaudit.api.signal import Signal, Specimen
 from ppaudit.api.subject import Subject
-from ppaudit.attacks.decoding.decode import FULL, QUICK, decode
+from ppaudit.attacks.decoding.changes import Unread, unread_parts
+from ppaudit.attacks.decoding.decode import FULL, QUICK, Decoding, decode
 from ppaudit.models.ensemble import parts_of
 from ppaudit.runtime.arrays import Floats
 
@@ -62,6 +64,7 @@ def _take(specimen: Specimen) -> dict[str, Floats]:
             scratch=specimen.scratch,
             within=specimen.private_layers,
             effort=QUICK if specimen.queries.first_look else FULL,
+            room=specimen.queries.gradient_bytes,
         )
         found |= {f"{number}/{name}": values[: len(specimen.examples)] for name, values in figures.items()}
     return found
@@ -72,6 +75,41 @@ def _why_missing(subject: Subject) -> str | None:
 
 
 SIGNAL = Signal("weight-change", _take, _why_missing, passes=6)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of what an attacker could decode a scan does."""
+
+    listed_share: float  # of the members, on the list of candidates
+    drops_tokens: bool
+    bytes_needed: float  # for every token of a list with every member
+    unread: frozenset[Unread]
+
+    @property
+    def has_every_token(self) -> bool:
+        return self.listed_share == 1 and not self.drops_tokens
+
+
+def coverage(subject: Subject) -> Coverage | None:
+    """None where the weights aren't decoded."""
+    if _why_missing(subject):
+        return None
+    model, queries = subject.model, subject.queries
+    within = subject.provider.private_layers(model.network) if subject.provider else ()
+    decodings = []
+    unread: set[Unread] = set()
+    for part in parts_of(model.network):
+        decodings.append(Decoding.of(part, model.base_network, within))
+        unread |= unread_parts(part, model.base_network, decodings[-1].changes, within)
+    listed = [*subject.examples, *queries.others]
+    everyone = [*subject.examples, *subject.background]
+    return Coverage(
+        listed_share=(subject.audited.size + len(queries.others)) / (subject.audited.size + len(subject.background)),
+        drops_tokens=any(decoding.bytes_needed(listed) > queries.gradient_bytes for decoding in decodings),
+        bytes_needed=max(decoding.bytes_needed(everyone) for decoding in decodings),
+        unread=frozenset(unread),
+    )
 
 
 def log_odds(decoded: Decoded, attacker: Attacker, groups: Collection[str] = GROUPS) -> Floats:

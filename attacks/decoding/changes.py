@@ -17,6 +17,9 @@ from ppaudit.models.weights import is_tied, token_table
 _MOST_RANK = 128  # of an adapter
 _WEIGHTS_A_MATRIX = 500_000  # where matrices are smaller, more are read
 _FRESH_COSINE = 0.3
+_FAR_FURTHER = 3.0  # Adam moves all matrices about as far, so one that went this much further had a rate of its own
+
+Unread = Literal["further layers", "the output table", "experts"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,13 +69,38 @@ def changes_of(
     network: Any, base: Any, fresh: Sequence[str], matrices: int, within: Collection[str] = ()
 ) -> dict[str, Change]:
     """Those that say most, by module. `within` names the only modules to look in."""
-    tops = tuple(f"{top}." for top in within) or ("",)
-    names = [name for name in _linear(network) if name.startswith(tops) and name not in fresh]
-    moved = [name for name in names if touched_rows(_matrix(network, name), _matrix(base, name)).any()]
+    tops = _prefixes(within)
+    moved = _moved_matrices(network, base, fresh, tops)
     changes = _telling(network, base, moved, matrices) or _biases(network, base, tops, fresh)
     if within:
         return changes
     return changes | {name: Change(_matrix(network, name), "head") for name in fresh} | _table(network, base)
+
+
+def unread_parts(network: Any, base: Any, read: Collection[str], within: Collection[str] = ()) -> set[Unread]:
+    """The kinds of weight that training moved, and that aren't among the modules `read`."""
+    tops = _prefixes(within)
+    unread: set[Unread] = set()
+    if set(_moved_matrices(network, base, fresh_layers(network, base), tops)) - set(read):
+        unread.add("further layers")
+    origin = dict(base.named_parameters(remove_duplicate=False))
+    output = network.get_output_embeddings()
+    for name, weight in network.named_parameters(remove_duplicate=False):
+        is_output = output is not None and weight is output.weight
+        if not (name.startswith(tops) and weight.dim() > 1 and (is_output or "expert" in name)):
+            continue
+        if touched_rows(weight.flatten(end_dim=-2), origin[name].flatten(end_dim=-2)).any():
+            unread.add("the output table" if is_output else "experts")
+    return unread
+
+
+def _prefixes(modules: Collection[str]) -> tuple[str, ...]:
+    return tuple(f"{name}." for name in modules) or ("",)
+
+
+def _moved_matrices(network: Any, base: Any, fresh: Sequence[str], tops: tuple[str, ...]) -> list[str]:
+    names = [name for name in _linear(network) if name.startswith(tops) and name not in fresh]
+    return [name for name in names if touched_rows(_matrix(network, name), _matrix(base, name)).any()]
 
 
 def _telling(network: Any, base: Any, moved: list[str], matrices: int) -> dict[str, Change]:
@@ -85,8 +113,24 @@ def _telling(network: Any, base: Any, moved: list[str], matrices: int) -> dict[s
         enough = sum(change.matrix.numel() for change in changes.values()) > matrices * _WEIGHTS_A_MATRIX
         if name not in spread and enough:
             break
-        changes[name] = _within_rank(_beyond_decay(_matrix(network, name), _matrix(base, name)))
+        changes[name] = _change(network, base, name)
+    for name in _moved_far_further(network, base, moved, changes)[:matrices]:
+        changes[name] = _change(network, base, name)
     return changes
+
+
+def _change(network: Any, base: Any, name: str) -> Change:
+    return _within_rank(_beyond_decay(_matrix(network, name), _matrix(base, name)))
+
+
+def _moved_far_further(network: Any, base: Any, moved: list[str], chosen: Collection[str]) -> list[str]:
+    """Than any chosen matrix. The records may lie there alone, as after a last stage that trained only late layers."""
+    if len(chosen) == len(moved):
+        return []
+    distances = {name: float((_matrix(network, name) - _matrix(base, name)).square().mean().sqrt()) for name in moved}
+    usual = max(distances[name] for name in chosen)
+    further = [name for name in moved if distances[name] > _FAR_FURTHER * usual]
+    return sorted(further, key=lambda name: -_matrix(network, name).shape[1])
 
 
 def _biases(network: Any, base: Any, tops: tuple[str, ...], fresh: Sequence[str]) -> dict[str, Change]:

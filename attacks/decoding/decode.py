@@ -1,8 +1,11 @@
 """From a network and its base to figures for each record. Who is a member plays no part."""
 
+import math
+import sys
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from ppaudit.attacks.decoding.gradients import FactorStore, record_factors
 from ppaudit.attacks.decoding.regression import Gradients, TableGradients, regress
 from ppaudit.models.batch import Examples, all_windows
 from ppaudit.models.pooling import MEAN_POOLED
-from ppaudit.runtime.arrays import Floats
+from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.tasks.task import Task
 
 
@@ -32,7 +35,57 @@ class Effort:
 
 FULL, QUICK = Effort(), Effort((0.4,), (0.5,), matrices=2, steps=4, moment_tokens=20_000)
 _FEW_WEIGHTS = 1_000_000
-_MOST_BYTES, _FEWEST_TOKENS = 8e9, 8  # of all factors; and tokens a window, whatever they take
+_FEWEST_TOKENS = 8  # a window, whatever they take
+_BYTES_A_VALUE = 2
+
+
+@dataclass(frozen=True, repr=False)
+class Decoding:
+    """What `decode` reads of a network, and where on the way from its base it takes the gradients."""
+
+    changes: dict[str, Change]
+    fresh: list[str]  # layers that the base lacks
+    path: tuple[float, ...]
+
+    @staticmethod
+    def of(network: Any, base: Any, within: Collection[str] = (), effort: Effort = FULL) -> "Decoding":
+        fresh = fresh_layers(network, base)
+        changes = changes_of(network, base, fresh, effort.matrices, within)
+        weights = sum(change.matrix.numel() for change in changes.values() if change.kind != "table")
+        decoding = Decoding(changes, fresh, effort.small_path if weights < _FEW_WEIGHTS else effort.path)
+        if decoding.head_only and getattr(network.config, MEAN_POOLED, False):
+            return replace(decoding, path=(0.4,))  # a private head is a few sums, not a long descent
+        # A new head turns the gradients as it learns. Without one, a single point describes the way.
+        return decoding if fresh else replace(decoding, path=(0.5,))
+
+    @property
+    def head_only(self) -> bool:
+        return all(change.kind == "head" for change in self.changes.values())
+
+    def bytes_needed(self, examples: Examples) -> float:
+        """To keep the gradients of every token."""
+        return float(self._bytes_a_token * _tokens_by_window(examples).sum())
+
+    def most_tokens(self, examples: Examples, room: float) -> int:
+        """How many tokens of each window can be kept in `room` bytes."""
+        tokens = _tokens_by_window(examples)
+
+        def bytes_kept(most: int) -> float:
+            return float(self._bytes_a_token * tokens.clip(max=most).sum())
+
+        fitting = bisect_right(range(1, int(tokens.max()) + 1), room, key=bytes_kept)
+        return sys.maxsize if fitting == tokens.max() else max(fitting, _FEWEST_TOKENS)
+
+    @property
+    def _bytes_a_token(self) -> int:
+        changes = self.changes.values()
+        widths = [len(change.matrix) if change.kind == "table" else sum(change.matrix.shape) for change in changes]
+        return _BYTES_A_VALUE * sum(widths) * len(self.path)
+
+
+def _tokens_by_window(examples: Examples) -> Ints:
+    """A sequence-to-sequence target may be longer than its source."""
+    return np.array([max(len(window.ids), window.target.size) for window in all_windows(examples)])
 
 
 def decode(
@@ -45,19 +98,18 @@ def decode(
     scratch: Path | None = None,
     within: Collection[str] = (),
     effort: Effort = FULL,
+    room: float = math.inf,
 ) -> dict[str, Floats]:
-    """`regress` for each group of changes, as in "layers/listed", and "row-space". What didn't move is left out."""
-    fresh = fresh_layers(network, base)
-    if not (changes := changes_of(network, base, fresh, effort.matrices, within)):
+    """`regress` for each group of changes, as in "layers/listed", and "row-space". What didn't move is left out.
+
+    Where the gradients would take over `room` bytes, each window keeps only the tokens with the largest ones.
+    """
+    decoding = Decoding.of(network, base, within, effort)
+    if not decoding.changes:
         return {}
-    head_only = all(change.kind == "head" for change in changes.values())
-    small = sum(change.matrix.numel() for change in changes.values() if change.kind != "table") < _FEW_WEIGHTS
-    # A new head turns the gradients as it learns. Without one, a single point describes the way.
-    path, count = (effort.small_path if small else effort.path) if fresh else (0.5,), len(examples)
-    if head_only and getattr(network.config, MEAN_POOLED, False):  # a private head: a few sums, not a long descent
-        path = (0.4,)
-    widths = [len(each.matrix) if each.kind == "table" else sum(each.matrix.shape) for each in changes.values()]
-    most_tokens = max(int(_MOST_BYTES / (2 * sum(widths) * len(path) * len(all_windows(examples)))), _FEWEST_TOKENS)
+    changes, fresh, path, head_only = decoding.changes, decoding.fresh, decoding.path, decoding.head_only
+    count = len(examples)
+    most_tokens = decoding.most_tokens(examples, room)
     with FactorStore(scratch, device) as store:
         for point, share in enumerate(path):
             walker = on_the_way(network, base, share, fresh, head_only=head_only).to(

@@ -37,6 +37,7 @@ class Queries:
     others: Sequence[Example] = ()  # training records outside the audit set, for a list that holds the members
     readings: Mapping[str, Altered] = field(default_factory=dict)  # other ways in which training may have cut them
     first_look: bool = False  # only a fail will be believed, so a signal may trade power for speed
+    gradient_bytes: float = 8e9  # of disk for reading the weights, beyond which tokens are dropped
 
     def work(self, signals: Sequence["Signal"]) -> float:
         """Of taking these signals, in records scored."""

@@ -44,7 +44,8 @@ def observe(
     model, arrays = subject.model, dict[str, Array]()
     network, base = model.base_network if of_base else model.network, None if model.why_no_base else model.base_network
     layers = subject.provider.private_layers(network) if subject.provider else ()
-    weights = "base" if of_base else (model.folder.weights_digest(), model.manifest.ensemble, layers)
+    # The base's precision follows the model's.
+    weights = (of_base, model.folder.weights_digest(), model.manifest.ensemble, layers)
     key = content_key(weights, model.factory or model.config.to_dict(), model.task, queries, subject.device)
     for signal in signals:
         entry = content_key(key, signal.name, code_version())

@@ -15,6 +15,7 @@ _DESCENT_COSINE = 0.5
 # Weight decay in float32 rounds at every step, which adds up to well under this share of a weight.
 _DECAY_ROUNDING = 1e-3
 _CHUNK_ROWS = 8192
+_CLEARLY_NEARER = 0.98  # of the squared change; a rounding that explains less is too small to matter
 
 
 @dataclass(frozen=True)
@@ -68,20 +69,51 @@ def _body(network: Any) -> set[str]:
 
 def storage_type(weight: torch.Tensor) -> torch.dtype:
     """The narrowest type that holds these values: a half-precision model may have been saved again as float32."""
-    sample = weight.flatten()[:: max(1, weight.numel() // 4099)]
+    sample = _sample(weight)
     narrow = (kind for kind in (torch.bfloat16, torch.float16) if torch.equal(sample.to(kind).float(), sample))
     return next(narrow, torch.float32)
 
 
 @torch.no_grad()
+def round_like_training(base: Any, network: Any) -> None:
+    """Round the base, in place, to the precision in which training loaded it.
+
+    Otherwise that rounding would be taken for training's change. It is the precision that leaves the least change.
+    """
+    trained = parts_of(network)[0]
+    body = _body(trained)
+    weights = dict(trained.named_parameters())
+    distances = dict.fromkeys((torch.float32, torch.bfloat16, torch.float16), 0.0)
+    for name, before in base.named_parameters():
+        if name not in body or before.shape != weights[name].shape:
+            continue
+        start = _sample(before).cpu()
+        end = _sample(weights[name]).cpu()
+        for kind in distances:
+            distances[kind] += float((end - start.to(kind).float()).square().sum())
+    nearest = min(distances, key=lambda kind: distances[kind])
+    if distances[nearest] < _CLEARLY_NEARER * distances[torch.float32]:
+        for before in base.parameters():
+            before.copy_(before.to(nearest))
+
+
+def _sample(weight: torch.Tensor) -> torch.Tensor:
+    return weight.flatten()[:: max(1, weight.numel() // 4099)]
+
+
+@torch.no_grad()
 def touched_rows(table: torch.Tensor, base: torch.Tensor) -> Bools:
     """The rows that got a gradient. Any other is a multiple of the base's, whatever the weight decay was."""
-    storage = torch.finfo(storage_type(table))
+    kind = storage_type(table)
+    storage = torch.finfo(kind)
     relative, absolute = _DECAY_ROUNDING + 1.5 * storage.eps, max(storage.tiny * storage.eps, 1e-9)
     touched = []
     for rows, before in zip(table.cpu().split(_CHUNK_ROWS), base.cpu().split(_CHUNK_ROWS), strict=True):
         decay = (rows * before).sum(dim=1) / before.square().sum(dim=1).clamp(min=1e-30)
-        touched.append(((rows - decay[:, None] * before).abs() > relative * before.abs() + absolute).any(dim=1))
+        beyond_decay = (rows - decay[:, None] * before).abs() > relative * before.abs() + absolute
+        # In half precision a whole update may be one step of rounding. Decay never makes a weight larger.
+        grown = rows.abs() > before.to(kind).float().abs()
+        touched.append((beyond_decay | (grown & (kind != torch.float32))).any(dim=1))
     return torch.cat(touched).numpy()
 
 

@@ -14,7 +14,7 @@ from ppaudit.models.adapters import merged
 from ppaudit.models.batch import Example
 from ppaudit.models.devices import choose_device, torch_threads
 from ppaudit.models.hardening import reset_rare_rows
-from ppaudit.models.lineage import drift
+from ppaudit.models.lineage import drift, round_like_training
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Array, Bools
 from ppaudit.runtime.cache import Cache, code_version, content_key
@@ -73,6 +73,7 @@ def run_job(job: Job) -> dict[str, Array]:
     training = replace(training, cache=job.teachers, seeded_noise=True)
     with _ONE_AT_A_TIME, torch_threads(job.threads):
         network, base = merged(job.provider.train(training).network), work.factory.untouched().eval()
+        round_like_training(base, network)
         if work.hardened_from:
             reset_rare_rows(network, base, examples, work.hardened_from)
         layers = job.provider.private_layers(network)

@@ -15,7 +15,7 @@ from ppaudit.models import adapters, checkpoint, loading, sentence
 from ppaudit.models.custom import Loader
 from ppaudit.models.ensemble import ENSEMBLE_FILE, load_ensemble, parts_of
 from ppaudit.models.folder import ModelFolder, locate
-from ppaudit.models.lineage import Lineage, compare_with_base
+from ppaudit.models.lineage import Lineage, compare_with_base, round_like_training
 from ppaudit.models.loading import load_config, load_tokenizer, read_network, unfilled
 from ppaudit.models.memory import MATCHING_FILE, load_matching
 from ppaudit.models.origin import at_hand, find_base, read_manifest
@@ -75,7 +75,12 @@ class Model:
 
     @cached_property
     def base_network(self) -> Any:
-        return self.factory and self.factory.untouched().eval()
+        """The base as training started from it."""
+        if self.factory is None:
+            return None
+        base = self.factory.untouched().eval()
+        round_like_training(base, self.network)
+        return base
 
     @cached_property
     def lineage(self) -> Lineage | None:
@@ -112,9 +117,10 @@ class Model:
             return None
         for recorded in at_hand(name, self.folder) if name else ():
             if digest in (None, recorded.weights_digest()):
-                same = recorded.weights_digest() == self.factory.base_digest  # or the same weights, saved another way
-                theirs = () if same else replace(self.factory, base=recorded).untouched().parameters()
-                if all(map(torch.equal, theirs, self.base_network.parameters())):
+                if recorded.weights_digest() == self.factory.base_digest:
+                    return None
+                theirs = replace(self.factory, base=recorded).untouched().parameters()
+                if all(map(torch.equal, theirs, self.factory.untouched().parameters())):  # saved another way
                     return None
                 return f"The folder records the base {Path(name).name}, whose weights aren't those of {self.base.name}."
         named_alike = Path(name).name.casefold() == Path(self.base.name).name.casefold() and not digest
