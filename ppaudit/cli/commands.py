@@ -235,9 +235,9 @@ def init(model: OptionalModel = None, config: Config = None, **given: Any) -> No
 @with_flags(ScanOptions, only=["cache"])
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove every entry.")] = False, **given: Any) -> None:
     """Show or clear the cache, which holds per-record figures and is as confidential as the records."""
-    from ppaudit.runtime.cache import Cache, default_folder
+    from ppaudit.runtime.cache import Cache
 
-    entries = Cache(ScanOptions.resolve(None, given).cache or default_folder()).entries()
+    entries = Cache.at(ScanOptions.resolve(None, given).cache).entries()
     for kind in sorted({path.name.lstrip(".").split("-")[0] for path in entries}):
         sizes = [path.stat().st_size for path in entries if path.name.lstrip(".").startswith(f"{kind}-")]
         say(f"{kind}: {len(sizes):,} entries, {sum(sizes) / 1e6:,.1f} MB")

@@ -19,7 +19,7 @@ from ppaudit.records.record import Record
 from ppaudit.records.source import Source
 from ppaudit.records.table import Table, as_text, column_key
 from ppaudit.records.traces import Content, Traces
-from ppaudit.runtime.cache import Cache, default_folder
+from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
 
 _OF_A_TRAINER = ("training_args.bin", "trainer_state.json")
@@ -88,7 +88,7 @@ def _table(report: Report, role: str, policy: ScanOptions) -> Table:
     places = [
         getattr(policy, role),
         Path(ran[role]),
-        *known_places(report, role, Cache(policy.cache or default_folder())),
+        *known_places(report, role, Cache.at(policy.cache)),
     ]
     if not (path := next((each for each in places if each and each.exists() and input_digest(each) == digest), None)):
         raise InputError(

@@ -15,7 +15,7 @@ from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Report
 from ppaudit.models.folder import locate
 from ppaudit.models.origin import find_base, read_manifest
-from ppaudit.runtime.cache import Cache, code_version, content_key, default_folder
+from ppaudit.runtime.cache import Cache, code_version, content_key
 from ppaudit.runtime.errors import InputError, Problems
 from ppaudit.runtime.files import (
     check_outside_models,
@@ -69,7 +69,7 @@ def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool =
 
 
 def checked_places(model: str | Path, options: ScanOptions) -> Cache:
-    cache, problems = Cache(options.cache or default_folder()), Problems()
+    cache, problems = Cache.at(options.cache), Problems()
     for role, folder in (("--out", options.out), ("--cache", cache.folder)):
         with problems.gathered():
             if folder:

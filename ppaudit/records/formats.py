@@ -4,14 +4,16 @@ import json
 import re
 import zipfile
 from collections.abc import Callable, Collection
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from ppaudit.records.delimited import read_delimited
 from ppaudit.records.exports import flattened
 from ppaudit.records.plain_text import read_conll, read_lines, read_whole
-from ppaudit.records.source import Source, check_size, unpacked_name
+from ppaudit.records.source import Source, check_cells, check_packing, check_size, unpacked_name
 from ppaudit.records.table import Table, column_key, filled, find_header, from_grid, from_objects
 from ppaudit.runtime.errors import InputError, errors_of, explained
 from ppaudit.runtime.files import display_path, files_under, path_error
@@ -56,6 +58,8 @@ def _folder_of_files(source: Source, plain_text: Reader | None) -> Table:
     files = {name: path for name, path in files_under(source.path).items() if not _NOT_RECORDS.search(name)}
     if not files:
         raise path_error(source.path, "is a folder with no files. Name a file, or a folder with one a site.")
+    with errors_of(display_path(source.path)):
+        check_size(sum(path.stat().st_size for path in files.values()))
     whole = plain_text is read_lines and all(name.lower().endswith(".txt") for name in files)
     objects, tables = [], []
     for number, (name, path) in enumerate(files.items(), 1):
@@ -127,21 +131,35 @@ def _all(values: Collection[Any], kind: type) -> bool:
 
 
 def _workbook(source: Source) -> Table:
-    import pandas as pd
-    from openpyxl.utils.escape import unescape
+    import openpyxl
 
     # openpyxl passes on whatever its XML and zip parsers raise.
     with explained("isn't a readable workbook. Save it again as .xlsx, without a password.", Exception):
         with zipfile.ZipFile(source.path) as archive:
-            check_size(sum(entry.file_size for entry in archive.infolist()))
-        sheets = pd.read_excel(source.path, None, header=None, dtype=object, keep_default_na=False).values()
-    texts = (sheet.map(lambda cell: unescape(cell) if isinstance(cell, str) else cell) for sheet in sheets)
-    grids = [rows for sheet in texts if (rows := list(filter(filled, sheet.to_numpy().tolist())))] or [[[""]]]
+            check_packing(sum(entry.file_size for entry in archive.infolist()), source.path.stat().st_size)
+        with closing(openpyxl.load_workbook(source.path, read_only=True, data_only=True)) as book:
+            grids = [rows for sheet in book.worksheets if (rows := _filled_rows(sheet))] or [[[""]]]
     # A summary may share one column's name with the records.
     known = [min(find_header(grid, source.expected)[1], 2) for grid in grids]
     if (count := known.count(max(known))) > 1:
         raise InputError(f"has {count} sheets with records. Save the one to use in a file of its own.")
     return from_grid(grids[known.index(max(known))], source.expected)
+
+
+def _filled_rows(sheet: Any) -> list[list[Any]]:
+    """Each only as wide as its own cells, since one stray cell may lie a million rows down and far to the right."""
+    from openpyxl.utils.escape import unescape
+
+    sheet.reset_dimensions()
+    rows = []
+    cells = 0
+    for stored in filter(None, sheet.iter_rows()):
+        cells += len(stored)
+        check_cells(cells)
+        row = [None if cell.data_type == "e" else cell.value for cell in stored]
+        if filled(row):
+            rows.append([unescape(cell) if isinstance(cell, str) else cell for cell in row])
+    return rows
 
 
 def _parquet(source: Source) -> Table:
@@ -150,8 +168,33 @@ def _parquet(source: Source) -> Table:
 
     with explained("isn't a readable Parquet file. Export it again.", pa.ArrowException, OSError):
         file = pq.ParquetFile(source.path)
-        check_size(sum(file.metadata.row_group(index).total_byte_size for index in range(file.num_row_groups)))
+        _check_parquet_size(source.path, file)
         return _from_arrow(file.read())
+
+
+def _check_parquet_size(path: Path, file: Any) -> None:
+    """A value that repeats is stored once, so the sizes that the file states may be far too low."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    packed = path.stat().st_size
+    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    check_packing(sum(group.total_byte_size for group in groups), packed)
+    check_cells(sum(group.column(at).num_values for group in groups for at in range(group.num_columns)))
+
+    def size_of(values: Any) -> int:
+        if pa.types.is_dictionary(values.type) and values.type.value_type in (pa.string(), pa.binary()):
+            return pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0
+        if pa.types.is_struct(values.type):
+            return sum(map(size_of, values.flatten()))
+        return size_of(values.values) if pa.types.is_nested(values.type) else int(values.nbytes)
+
+    unpacked = 0
+    as_stored = pq.ParquetFile(path, read_dictionary=[column.path for column in file.schema])
+    for batch in as_stored.iter_batches(batch_size=4096):
+        unpacked += sum(map(size_of, batch.columns))
+        check_size(unpacked)
 
 
 def _dataset_folder(source: Source) -> Table:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -24,9 +24,25 @@ def _as_id(text: str) -> int | None:
     return int(number[1]) if (number := re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", text)) else None
 
 
+def _spelling(name: str) -> str:
+    return " ".join(folded(name).split())
+
+
 def _folded(name: str) -> str:
+    """A spreadsheet turns 008 into 8, and pandas 8 into 8.0."""
     number = _as_id(name.strip())
-    return " ".join(folded(name).split()) if number is None else str(number)
+    return _spelling(name) if number is None else str(number)
+
+
+def _names(spellings: Collection[str]) -> list[str]:
+    """Numbers that count from 0 are ids, however they are written. Others are codes, in which every digit counts."""
+    numbers = {text: number for text in spellings if (number := _as_id(text)) is not None}
+    if len(numbers) < len(spellings):
+        return sorted(spellings)
+    ids = range(len(set(numbers.values())))
+    if set(numbers.values()) == set(ids) and not any(re.match(r"0\d", text) for text in spellings):
+        return [str(number) for number in ids]
+    return sorted(spellings, key=lambda text: (numbers[text], text))
 
 
 @dataclass(frozen=True)
@@ -75,9 +91,7 @@ def classes_in(labels: Iterable[Any]) -> Classes:
     else:
         # The commonest spelling, since a rare one would give its record away.
         ranked = sorted(((-count, as_text(label).strip()) for label, count in distinct.items()), reverse=True)
-        spelt = {_folded(text): text for _, text in ranked}
-        numeric = all(_as_id(key) is not None for key in spelt)
-        names = sorted(spelt, key=int) if numeric else sorted(spelt.values())
+        names = _names({_spelling(text): text for _, text in ranked}.values())
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(f"The labels hold {len(names):,} classes; 2 to {MAX_CLASSES:,} work. Check --label-column.")
     return Classes(tuple(names))
@@ -106,7 +120,10 @@ def _label_pairs(path: Path) -> Sequence[tuple[Any, Any]]:
             content = content.get("label2id") or content.get("id2label") or content
         if not isinstance(content, dict):
             return []
-        to_ids = all(_as_id(as_text(value)) is not None for value in content.values())
+        keys_count_up = set(content) == set(map(str, range(len(content))))
+        values_are_ids = {_as_id(as_text(value)) for value in content.values()} == set(range(len(content)))
+        values_are_names = keys_count_up and all(isinstance(value, str) for value in content.values())
+        to_ids = values_are_ids and not values_are_names
         return [(key, value) if to_ids else (value, key) for key, value in content.items()]
     table = read_table(Source(path, {"label", "name", "id", "index"}))
     keys = [column_key(name) for name in table.columns]

@@ -12,11 +12,37 @@ from ppaudit.runtime.errors import InputError, explained
 from ppaudit.runtime.text import decode
 
 MAX_FILE_BYTES = 2 * 1024**3
+MAX_CELLS = 50_000_000
+_MOST_PACKING = 200  # text packs to a tenth at best, and a run of one byte to a thousandth
+_ALWAYS_UNPACKED = 64 * 1024**2
 
 
 def check_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise InputError(f"holds over {MAX_FILE_BYTES // 1024**3} GB. Keep only the columns that the audit needs.")
+
+
+def check_cells(count: int) -> None:
+    if count > MAX_CELLS:
+        raise InputError(f"spans over {MAX_CELLS:,} cells. Keep only the rows and columns that hold records.")
+
+
+def check_packing(unpacked: int, packed: int) -> None:
+    """A small file may unpack to any size."""
+    check_size(unpacked)
+    if unpacked > max(_MOST_PACKING * packed, _ALWAYS_UNPACKED):
+        raise InputError(f"unpacks to over {_MOST_PACKING} times its size, as no records do. Export them again.")
+
+
+def _unpacked(path: Path) -> bytes:
+    """It is measured first, so that a file past the limit takes no memory."""
+    packed = path.stat().st_size
+    damaged = explained("is a damaged gzip file. Pack it again.", gzip.BadGzipFile, EOFError, zlib.error)
+    with damaged, gzip.open(path) as stream:
+        while stream.read(2**24):
+            check_packing(stream.tell(), packed)
+        stream.rewind()
+        return stream.read()
 
 
 def unpacked_name(path: Path) -> Path:
@@ -36,13 +62,7 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        opened = gzip.open if unpacked_name(self.path) != self.path else open
-        damaged = explained("is a damaged gzip file. Pack it again.", gzip.BadGzipFile, EOFError, zlib.error)
-        with damaged, opened(self.path, "rb") as stream:
-            raw = bytearray()
-            while chunk := stream.read(2**24):  # a small file may unpack to any size
-                raw += chunk
-                check_size(len(raw))
+        raw = self.path.read_bytes() if unpacked_name(self.path) == self.path else _unpacked(self.path)
         if raw.startswith(b"PK\x03\x04"):
             raise InputError("is a workbook or an archive under another name. Give it its own ending, such as .xlsx.")
         text, self.encoding = decode(raw, self.encoding)

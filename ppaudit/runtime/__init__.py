@@ -1,3 +1,3 @@
 """What any program needs: files, the cache, workers, progress, plugins and errors."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -77,12 +77,18 @@ class Cache:
 
     folder: Path
 
+    @staticmethod
+    def at(folder: Path | None) -> "Cache":
+        """In a folder that others can enter, the user gets a private one of their own."""
+        folder = folder or default_folder()
+        is_shared = os.name == "posix" and folder.is_dir() and folder.stat().st_mode & 0o077
+        return Cache(folder / f"private-{os.getuid()}" if is_shared else folder)
+
     def create(self) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self.folder.chmod(0o700)
         except OSError as error:
-            problem = f"can't be made private ({error.strerror}). Name a folder of your own."
+            problem = f"can't be made ({error.strerror}). Name a folder of your own."
             raise path_error(self.folder, problem, "--cache") from None
 
     def get(self, kind: str, key: str) -> dict[str, Array] | None:

@@ -1,15 +1,19 @@
 """Text from the bytes of a file, in the encodings that editors and spreadsheets write."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from charset_normalizer import from_bytes
+import chardet
 
 from ppaudit.runtime.errors import InputError, explained
 
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_LEAST_CONFIDENCE = 0.01  # text in another script gets less, when it is read as Windows-1252
+_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\xbf]{2}")  # an accent, or a sign such as a dash
+_UNKNOWN = "is neither UTF-8, UTF-16 nor Windows-1252. Save it as UTF-8, or pass --encoding."
 
 
 class Decoded(NamedTuple):
@@ -21,9 +25,14 @@ def decode(raw: bytes | bytearray, encoding: str | None = None) -> Decoded:
     if encoding:
         with explained(f"isn't valid {encoding}. Correct --encoding.", UnicodeError):
             return Decoded(raw.decode(encoding).lstrip("\ufeff"), encoding)
-    if (found := from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()) is None:
-        raise InputError("is neither UTF-8, UTF-16 nor Windows-1252. Save it as UTF-8, or pass --encoding.")
-    return Decoded(str(found).lstrip("\ufeff"), found.encoding.replace("_", "-"))
+    found = chardet.detect(bytes(raw), max_bytes=len(raw) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8").removesuffix("-sig")
+    if encoding == "cp1252" and _UTF8_SEQUENCE.search(raw):
+        raise InputError("mixes UTF-8 with another encoding. Save all of it as UTF-8, or pass --encoding.")
+    if encoding == "cp1252" and found["confidence"] < _LEAST_CONFIDENCE:
+        raise InputError(_UNKNOWN)
+    with explained(_UNKNOWN, UnicodeError):
+        return Decoded(raw.decode(encoding).lstrip("\ufeff"), encoding)
 
 
 def read_json(path: Path, name: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from ppaudit.records.conversations import INPUT, TOOLS
 from ppaudit.records.record import Turn
+from ppaudit.tasks.template_limits import bounded
 
 TEMPLATE, JOINED = "chat template", "joined"
 _SECTIONS = {"user": "### Instruction:\n", INPUT: "### Input:\n", "assistant": "### Response:\n"}
@@ -64,7 +65,8 @@ def _by_template(turns: Sequence[Turn], tokenizer: Any) -> Rendered:
 
     def render(count: int, **settings: bool) -> Any:  # in transformers' sandbox
         given = {"tools": tools, "chat_template": template, **tokenizer.special_tokens_map}
-        return render_jinja_template([messages[:count]], **given, **settings)
+        with bounded(template, len(messages)):
+            return render_jinja_template([messages[:count]], **given, **settings)
 
     if re.search(r"\{%[-+]?\s*generation\s*-?%\}", template):  # the template marks the answers itself
         (text,), (answers,) = render(len(messages), return_assistant_tokens_mask=True)
