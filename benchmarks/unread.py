@@ -1,4 +1,4 @@
-"""What the weights that the decoder leaves unread would add: the further layers, and a language model's output table."""
+"""What the weights that the decoder leaves unread would add: further layers, and the output table."""
 
 import json
 from pathlib import Path

@@ -9,9 +9,10 @@ from ppaudit.reports.comparison import comparison_page
 
 
 def renderings(report: Report | Comparison) -> dict[str, str]:
-    """Every file of a report folder that is safe to publish, by name."""
+    """Every page of a report, by the name of its file."""
     if isinstance(report, Comparison):
-        page, others = comparison_page(report), {} if report.protection else {"tradeoff.svg": charts.tradeoff(report)}
+        page = comparison_page(report)
+        others = {"tradeoff.svg": charts.tradeoff(report)} if report.metric and not report.protection else {}
     else:
         page, annex = audit_page(report), annex_page(report)
         others = {"junit.xml": checklist.junit(report), "checklist.md": checklist.markdown(report)}

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from ppaudit.formats.guarantee import CLIENT
+from ppaudit.formats.options import NO_COLUMN
 from ppaudit.formats.policy import Limits, RocLimits
 from ppaudit.formats.report import Report
 from ppaudit.reports.audit import notices_of
 from ppaudit.reports.kinds import QUESTIONS, tests_by_kind
 from ppaudit.reports.page import MARKS, Mark, Page, Section, SignatureLines, Table, Verbatim
-from ppaudit.reports.standing import standing_proof
+from ppaudit.reports.standing import counts_releases, standing_proof
 from ppaudit.reports.summary import by_person_caveat, more_exposed
 
 Rows = list[list[str | Mark]]
@@ -56,11 +57,27 @@ def _release(report: Report) -> Rows:
     shared = "The model's files, with its weights." if report.access == "weights" else "The model's answers only."
     rows += [["What is shared", shared], ["Model", Verbatim(f"{report.name}, of the kind {report.task}")]]
     rows.append(["Trained from", Verbatim(report.base or "An unknown model")])
+    rows += [["The team declares", Verbatim(each)] for each in _declarations(report)]
     if data := report.data:
         given = f"{data.members_given:,} training records (members) and {data.non_members_given:,} others"
         rows.append(["Records", f"{given}; {data.audited_a_side:,} of each were audited."])
     weights = [(name, digest) for name, digest in report.files.items() if name.endswith((".safetensors", "model.bin"))]
     return rows + [["SHA-256", Verbatim(f"{name}: {digest}")] for name, digest in weights[:4]]
+
+
+def _declarations(report: Report) -> Iterator[str]:
+    """What the audit can't see for itself."""
+    options = report.run.options
+    if report.base_origin == "declared":
+        yield f"The base {report.base} is public, and never saw private records (--public-base)."
+    if str(options.get("group_column")).casefold() == NO_COLUMN:
+        yield "No column says whose a record is, so each record counts on its own (--group-column none)."
+    if ignored := options.get("ignore_columns"):
+        yield f"Training never saw these fields: {', '.join(ignored)} (--ignore-columns)."
+    if str(options.get("pair_column")).casefold() == NO_COLUMN:
+        yield "Training saw no second text of a record (--pair-column none)."
+    if replaced := options.get("replaces"):
+        yield f"The earlier model in {replaced} was never shared (--replaces)."
 
 
 def _attacker(report: Report) -> Iterator[str]:
@@ -124,20 +141,22 @@ def _guarantee(report: Report) -> Iterator[str | Table]:
     yield f"The model claims differential privacy. {relied} The rows follow the factors of {_NIST}."
     epsilons = ["none" if e is None else f"{e:.3g}" for e in (claim.claimed_epsilon, claim.recomputed_epsilon)]
     mu = f" As Gaussian differential privacy, μ = {proof.mu:.3f}." if proof and proof.mu else ""
+    shown = "" if report.withheld else f" The attacks show that ε is at least {claim.lower_bound:.2f}."
     rows = [
         [
             "Privacy parameters",
             f"ε = {epsilons[0]} at δ = {claim.delta:.2g}. The audit recomputed ε = {epsilons[1]}.{mu}",
         ],
         ["Unit of privacy", f"{'Any change to' if claim.unit == CLIENT else 'Adding or removing'} {claim.unit}."],
-        ["Algorithm", f"Gaussian noise on clipped sums. The attacks show that ε is at least {claim.lower_bound:.2f}."],
+        ["Algorithm", f"Gaussian noise on clipped sums.{shown}"],
         [
             "Trust model",
             "Whoever trained the model saw the records without noise, and is trusted. The recipient isn't.",
         ],
         [
             "Utility and bias",
-            "The report gives the model's usefulness. Noise costs small groups most, which wasn't measured.",
+            f"The {'confidential ' * report.withheld}report gives the model's usefulness."
+            " Noise costs small groups most, which wasn't measured.",
         ],
         ["Not assessed", "Access control, how the records were collected, and side channels such as timing."],
     ]
@@ -165,14 +184,15 @@ def _remaining(report: Report) -> Iterator[str | Table]:
     yield from more_exposed(report)
     yield from by_person_caveat(report)
     yield "A model that is useful teaches general facts, which also bear on people who aren't in its data."
-    yield "Other models trained on the same records, and any later change to this one, aren't covered."
+    others = "that the ledger doesn't list" if counts_releases(report) else "trained on the same records"
+    yield f"Other models {others}, and any later change to this one, aren't covered."
     rows = [[finding.id, finding.message] for finding in report.findings if not (finding.blocks_pass or finding.waiver)]
     yield from [Table(["Further finding", "What"], rows)] * bool(rows)
 
 
 def _earlier(report: Report) -> str:
     if (earlier := report.earlier_scans) is None:
-        return "They weren't counted."
+        return "The confidential report counts them." if report.withheld else "They weren't counted."
     counted = f"Other scans of this file of training records before this one: {earlier.count:,}"
     lucky = f", of which {earlier.passed:,} passed. Each further try at a pass by attacks adds a chance of a lucky one."
     return f"{counted}{lucky if earlier.count else '.'} Scans with another cache, or since cleared, aren't counted."

@@ -29,7 +29,13 @@ Blocks = list[str | Table | Chart]
 
 
 def notices_of(report: Report) -> list[str]:
-    notices = ["Confidential: this report quotes private records."] if report.confidential else []
+    notices = []
+    if report.confidential and report.run.options.get("show_text", report.basis != "proof"):
+        notices.append("Confidential: this report quotes private records.")
+    elif report.confidential:
+        notices.append(
+            "Confidential: the proof doesn't cover these figures. Hand over the report outside confidential/."
+        )
     return notices + (["Provisional: reference models were still training."] if report.provisional else [])
 
 
@@ -156,12 +162,13 @@ def _people(report: Report) -> Blocks:
     sizes = f"{people.members:,} people in training and {people.non_members:,} outsiders"
     summary = f"{people.verdict.capitalize()}, on {sizes}. {people.reason}"
     if proved := bool(standing_proof(report)):
-        summary = f"The proof covers people. No attack on {sizes} refutes it."
+        is_tested = any(attack.status != "not-judged" for attack in people.attacks)
+        summary = "The proof covers people. " + (f"No attack on {sizes} refutes it." if is_tested else people.reason)
     return [summary, attack_table(people.attacks, adjusted=False, proved=proved)] if people.attacks else [summary]
 
 
 def _privacy(report: Report) -> Blocks:
-    if (claim := report.privacy) is None:
+    if (claim := report.privacy) is None or report.withheld:
         return []
     epsilons = ["none" if e is None else f"{e:.3g}" for e in (claim.claimed_epsilon, claim.recomputed_epsilon)]
     row = [*epsilons, f"{claim.lower_bound:.2f} ({claim.lower_bound_from})", f"{claim.delta:.2g}", claim.unit]
@@ -266,4 +273,4 @@ def _provenance(report: Report) -> Blocks:
         ]
     rows += [[f"File of {each.role}", _as_read(each)] for each in report.inputs]
     digests = [(flag(name), digest) for name, digest in run.input_digests.items()] + list(report.files.items())
-    return [Table([], rows), Table(["File", "SHA-256"], digests[:200], "Digests of the inputs and of what would ship")]
+    return [Table([], rows), Table(["File", "SHA-256"], digests[:200], "Digests")]

@@ -20,12 +20,13 @@ def comparison_page(comparison: Comparison) -> Page:
     )
     caption = "The line joins the models that no other beats on both counts."
     chart = Chart(caption, lambda: charts.tradeoff(comparison), "tradeoff.svg")
+    charts_shown = [chart] if comparison.metric else []
     changes = [[d.name, number(d.utility), number(d.auc)] for d in comparison.differences]
     differences = Table(["Model", metric_name(comparison.metric), "AUC of the strongest attack"], changes)
     further = Table(["Model", "Figure", "Result", "Baseline"], _further(models, metrics))
     sections = [
-        Section("Privacy and usefulness", [legend, _overview(models, metrics), chart], brief=True),
-        Section(f"Differences from {first.name}", ["Paired on the same records.", differences]),
+        Section("Privacy and usefulness", [legend, _overview(models, metrics), *charts_shown], brief=True),
+        *([Section(f"Differences from {first.name}", ["Paired on the same records.", differences])] if changes else []),
         *([Section("Further figures", [further])] if further.rows else []),
     ]
     return _page(comparison, sections)
@@ -40,7 +41,8 @@ def _page(comparison: Comparison, sections: list[Section]) -> Page:
     reasons = Table(["Model", "Verdict", "Why"], [[m.name, MARKS[m.verdict], " ".join(m.reasons)] for m in models])
     sections.append(Section("Reasons", [reasons, "Each model's full report is in the reports folder beside this one."]))
     steps = [f"Release only {comparison.recommended}, and attach its own report."] if comparison.recommended else []
-    notices = ["Confidential: report.json quotes private records."] if first.confidential else []
+    notices = ["Confidential: hand over only the chosen model's own report."] if comparison.confidential else []
+    notices += ["report.json quotes private records."] if any(model.exposed for model in models) else []
     title, passing = "ways of sharing, compared", sum(model.verdict == "pass" for model in models)
     subtitle = f"the best verdict among {len(models)} models on the same records, {passing} passing · {first.run.date}"
     return Page(title, subtitle, comparison.verdict, comparison.recommendation, [], steps, notices, sections)
@@ -48,7 +50,7 @@ def _page(comparison: Comparison, sections: list[Section]) -> Page:
 
 def _overview(models: list[Report], metrics: list[str]) -> Table:
     baseline, rows = models[0].utility_baseline, [_row(model, metrics, _usual_negatives(models)) for model in models]
-    if all(name in baseline for name in metrics):
+    if metrics and all(name in baseline for name in metrics):
         rows.insert(0, ["majority", "", *(f"{baseline[name]:.3f}" for name in metrics), "50.0%", "", "", ""])
     risks = ["Identification", "Strongest attack", "AUC", "Found at 1% false alarms"]
     return Table(["Model", "Verdict", *map(metric_name, metrics), *risks], rows)

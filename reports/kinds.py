@@ -68,7 +68,9 @@ def _membership(report: Report) -> KindResult:
     statuses = [attack.status for attack in report.attacks]
     if (people := report.people) and not proof:
         said.append(f"By person: {people.reason}")
-        statuses += [_OF_PEOPLE[people.verdict]] if report.limits.person or people.verdict == "fail" else []
+        is_open = any(check.id == "people" and check.status == "blocked" for check in report.checks)
+        counts = report.limits.person or people.verdict == "fail" or is_open
+        statuses += [_OF_PEOPLE[people.verdict]] if counts else []
     return KindResult(kind, " ".join(said), "under" if proof else min(statuses, key=_WORST_FIRST.index))
 
 
@@ -86,6 +88,10 @@ def _by_threats(report: Report, kind: Kind) -> KindResult:
     if found := report.threats_named(test.results):
         said = (f"{t.metric[:1].upper()}{t.metric[1:]}: {number(t.result)}, against {t.baseline:.3f}." for t in found)
         return KindResult(kind, " ".join(said), min((each.status for each in found), key=_WORST_FIRST.index))
+    asked = kind in report.limits.require or test.threat in report.run.options.get("threats", ())
+    if report.withheld and asked:
+        is_shown = kind in report.limits.require and report.verdict == "pass"
+        return KindResult(kind, "See the confidential report.", "under" if is_shown else "not-judged")
     if kind == "regurgitation" and report.task not in _WRITERS:
         return KindResult(kind, why_not="This kind of model writes no text.", applies=False)
     if kind == "reconstruction" and report.access == "api":
@@ -100,4 +106,5 @@ def _by_threats(report: Report, kind: Kind) -> KindResult:
     skipped = next((each.reason for each in report.skipped if each.name == test.threat), None)
     cut_short = "The scan ended before it." if test.threat in report.run.options.get("threats", ()) else None
     unasked = "It runs on request." if report.attacks else "It needs training records and others like them."
+    unasked = "The confidential report has any result." if report.withheld else unasked
     return KindResult(kind, why_not=skipped or cut_short or unasked, command=_command(report, **more))

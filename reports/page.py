@@ -53,7 +53,7 @@ class Section:
 
 
 class Crowd(NamedTuple):
-    """A hundred people."""
+    """A hundred people, or records."""
 
     title: str
     figure: str
@@ -66,10 +66,13 @@ class Risk(NamedTuple):
     picks: int | None  # the AUC, in hundredths
     picks_limit: int
     is_bound: bool  # the model's figures are the most that a proof allows
+    unit: str  # people or records
 
     @property
     def caption(self) -> str:
-        return "How many of 100 people an attack identifies as being in the data. It also flags 1 in 100 outsiders."
+        return (
+            f"How many of 100 {self.unit} an attack identifies as being in the data. It also flags 1 in 100 outsiders."
+        )
 
 
 class Tick(NamedTuple):

@@ -32,7 +32,7 @@ def _scale(risk: Risk) -> str:
         return 10 + (min(max(times, 50), 100) - 50) * 8.8
 
     y, limit, own = _SCALE_Y, x(risk.picks_limit), x(risk.picks)
-    parts = [_text(0, y - 28, "Second test: right guesses in 100, on which of two people is in the data")]
+    parts = [_text(0, y - 28, f"Second test: right guesses in 100, on which of two {risk.unit} is in the data")]
     parts.append(f'<path d="M10 {y}H450" stroke="{_FAINT}" stroke-width="4"/>')
     parts.append(f'<path d="M10 {y - 5}v10M450 {y - 5}v10M{limit:.0f} {y - 8}v18" stroke="{_INK}" stroke-width="2"/>')
     parts.append(_person(round(own), y, "maybe" if risk.is_bound else "found"))

@@ -14,4 +14,11 @@ def standing_proof(report: Report) -> Proof | None:
     statuses = {check.id: check.status for check in report.checks}
     checked = statuses.get("proof") == "ok" == statuses.get("epsilon")
     bound = all(statuses.get(name) in ("ok", "not-applicable", "waived") for name in ("base", "manifest"))
+    bound &= statuses.get("public-base") != "blocked" != statuses.get("people")
+    bound &= statuses.get("measurements") != "failed"
     return report.proof if report.basis == "proof" and checked and bound and not is_over(report) else None
+
+
+def counts_releases(report: Report) -> bool:
+    """Whether the limits are shown to hold together with the earlier models in the ledger."""
+    return any(check.id == "releases" and check.status == "ok" for check in report.checks)

@@ -8,7 +8,7 @@ from ppaudit.formats.policy import RocLimits
 from ppaudit.formats.report import ESTIMATE, AttackResult, Bound, CheckResult, Report, strongest
 from ppaudit.reports.kinds import tests_by_kind
 from ppaudit.reports.page import Answer, Crowd, Risk, Summary, Tick, Verbatim
-from ppaudit.reports.standing import is_over, standing_proof
+from ppaudit.reports.standing import counts_releases, is_over, standing_proof
 
 CHECKS = {
     "base": "The model's origin is known",
@@ -20,9 +20,13 @@ CHECKS = {
     "folder": "The files hold no records",
     "length": "Long records were fully tested",
     "manifest": "Its build log fits the model",
+    "measurements": "No confidential test stands against it",
     "members": "The right records were tested",
+    "people": "It is judged by person",
     "proof": "A proof keeps it within the limits",
+    "public-base": "The model it started from is public",
     "references": "The attacks were tuned to this model",
+    "releases": "Earlier releases are counted",
     "tokenizer": "Its dictionary holds no names",
     "utility": "Its usefulness was measured",
     "weights": "All of the model was examined",
@@ -100,6 +104,7 @@ def _open_limits(report: Report) -> Iterator[str]:
         yield from ["groups"] * bool(limits.subgroup and unshown)
     held = {threat.name for threat in report.threats if threat.status == "under"}
     seem_over = any(t.limit is not None and t.result.value > t.baseline + t.limit for t in report.threats)
+    held |= set(limits.threats) if report.withheld else set()
     yield from ["other tests"] * bool(set(limits.threats) - held or (seem_over and not _proved(report)))
 
 
@@ -108,13 +113,15 @@ def _limits_status(report: Report) -> str:
         return "failed"
     if not (report.attacks or _proved(report)):
         return "not-run"
+    if any(check.id == "releases" and check.status == "blocked" for check in report.checks):
+        return "blocked"
     return "blocked" if _too_close(report) or any(_open_limits(report)) else "ok"
 
 
 def _leading(report: Report) -> tuple[list[AttackResult], RocLimits]:
-    """People's results where only they fail the model, else the records'."""
+    """People's results where they bear the verdict out, else the records'."""
     people = report.people
-    if people and people.verdict == "fail" and all(attack.status != "over" for attack in report.attacks):
+    if people and people.verdict == report.verdict != "inconclusive":
         return people.attacks, report.limits.person or report.limits
     return report.attacks, report.limits
 
@@ -142,7 +149,15 @@ def _risk(report: Report) -> Risk:
             found, most = _in_100(best.tpr.value), _most(max(rate.high for rate in rates))
             own = Crowd(own.title, f"{found or 'under 1'} in 100", found, max(found, most))
     allowed = Crowd("The limit", f"{100 * limits.tpr:g} in 100", _in_100(limits.tpr), _in_100(limits.tpr))
-    return Risk([own, allowed, Crowd("Guessing", "1 in 100", 1, 1)], picks, _in_100(limits.auc), bool(proof))
+    crowds = [own, allowed, Crowd("Guessing", "1 in 100", 1, 1)]
+    return Risk(crowds, picks, _in_100(limits.auc), bool(proof), _unit(report))
+
+
+def _unit(report: Report) -> str:
+    """What the first screen's figures count."""
+    if proof := standing_proof(report):
+        return "people" if proof.person or proof.unit == PERSON else "records"
+    return "records" if _leading(report)[0] is report.attacks else "people"
 
 
 def _may_we_share(report: Report) -> str:
@@ -151,6 +166,8 @@ def _may_we_share(report: Report) -> str:
         how = "Every simulated attack stayed within the limits."
         if report.basis == "proof":
             how = "A proof keeps the risk within the limits, if no other model of these records is ever shared."
+        if counts_releases(report):
+            how = "A proof keeps the risk within the limits, counting the earlier releases in your team's ledger."
         return f"Yes, as far as this audit goes: you may share {what}. {how}"
     if report.verdict == "inconclusive":
         return "Not yet. The model isn't shown to be unsafe, but it isn't shown to be safe either."
@@ -167,9 +184,9 @@ def _what_is_learned(report: Report) -> Iterator[str]:
         yield f"Private data itself: the model's files hold records, names or a figure for each person.{accepted}"
     whether = "A recipient who already has someone's record could try to tell that it was used to train the model."
     if risk.is_bound:
-        yield f"{whether} Even at worst, that works for at most {own.at_most} in 100 people. The limit is {limit}."
+        yield f"{whether} Even at worst, that works for at most {own.at_most} in 100 {risk.unit}. The limit is {limit}."
     elif own.at_most:
-        worked = f"In the strongest simulated attack, that worked for {own.figure} people."
+        worked = f"In the strongest simulated attack, that worked for {own.figure} {risk.unit}."
         yield f"{whether} {worked} The limit is {limit}."
     elif attacks:
         yield f"{whether} There were too few records to count how many can be identified."
@@ -177,12 +194,12 @@ def _what_is_learned(report: Report) -> Iterator[str]:
         yield "That isn't known. No attack ran on the model."
     for guess in report.threats_named([ESTIMATE]):
         yield (
-            f"As an estimate, from models trained alike: shown two people, an attacker picks the one in the data"
+            f"As an estimate, from models trained alike: shown two records, an attacker picks the one in the data"
             f" {_in_100(guess.result.value)} times in 100. A coin gets 50, and the limit is {risk.picks_limit}."
         )
     if risk.picks and risk.picks > risk.picks_limit and (is_over(report) or report.verdict != "pass"):
         tries = f"{risk.picks} times in 100, where the limit is {risk.picks_limit}"
-        yield f"Asked which of two people was in the data, an attack guessed right {tries}."
+        yield f"Asked which of two {risk.unit} was in the data, an attack guessed right {tries}."
     for threat in report.threats:
         if threat.status == "over" and threat.name != "worst-off":
             yield Verbatim(_OTHER_TESTS.get(threat.name, f"The test '{threat.name}' is over your policy's limit."))
@@ -218,7 +235,7 @@ def by_person_caveat(report: Report) -> Iterator[str]:
     if (proof := standing_proof(report)) and (proof.person or proof.unit == PERSON):
         return
     if report.people is None:
-        yield "It assumes one record a person. People with several may be over the limits."
+        yield "The figures are for single records. People with several may be over the limits."
     elif report.people.verdict == "inconclusive":
         yield "The test of whole people isn't settled. Those with several records may be over the limits."
 
@@ -261,10 +278,13 @@ def _steps_to_release(report: Report) -> Iterator[str]:
     if any(by_person_caveat(report)):
         yield "If people have several records each, first ask for a pass by person."
     if _proved(report):
-        yield "Confirm that no other model of these records was or will be shared."
+        unlisted = ", but for those in the ledger" * counts_releases(report)
+        yield f"Confirm that no other model of these records was or will be shared{unlisted}."
     yield "Have your team confirm, with `ppaudit verify`, that the model is still the one audited."
     yield "Read and sign the annex (annex.html), and file it with this report."
     yield f"Share {'the model folder, unchanged' if report.access == 'weights' else 'access to its answers only'}."
+    if report.basis == "proof" and (report.withheld or report.confidential):
+        yield "Keep the folder confidential/, which has the model's usefulness and all that was measured."
 
 
 def _what_next(report: Report) -> Iterator[str]:

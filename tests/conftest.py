@@ -44,11 +44,18 @@ def world(run_folder):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(run_folder):
+    """With a hub cache of its own, in which the tests' bases count as public."""
+    from huggingface_hub import constants
+
     os.environ["XDG_CACHE_HOME"] = str(run_folder / "cache")
+    os.environ["HF_HUB_CACHE"] = constants.HF_HUB_CACHE = str(run_folder / "hub")
+    os.environ["HF_TOKEN_PATH"] = constants.HF_TOKEN_PATH = str(run_folder / "no-token")
+    os.environ.pop("HF_TOKEN", None)
 
 
 @pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
+def in_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
     monkeypatch.chdir(tmp_path)
 
 

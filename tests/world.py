@@ -1,9 +1,13 @@
 """Small real models and synthetic records. Targets are trained by plain transformers code."""
 
 import csv
+import os
 import random
+import shutil
 import subprocess
+import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 import tokenizers
 import torch
@@ -85,6 +89,15 @@ def build_encoder(folder, family="bert"):
     for words in KEYWORDS.values():
         table[[WORDS.index(word) for word in words]] = 0.5 * torch.randn(table.shape[1])
     model.save_pretrained(folder)
+    return publish(folder)
+
+
+def publish(folder):
+    """Put a copy in the hub's cache, as if it had been downloaded."""
+    repository = Path(os.environ["HF_HUB_CACHE"], f"models--world--{uuid.uuid4().hex}")
+    shutil.copytree(folder, repository / "draft")
+    (repository / "snapshots").mkdir()
+    (repository / "draft").rename(repository / "snapshots" / ("0" * 40))
     return folder
 
 
@@ -100,7 +113,7 @@ def build_base(folder, family, seed=0, auto=transformers.AutoModel, words=WORDS)
     config.initializer_range = 0.08  # an untrained network this small learns slowly from the usual 0.02
     auto.from_config(config).save_pretrained(folder)
     new_tokenizer(family, words).save_pretrained(folder)
-    return folder
+    return publish(folder)
 
 
 def descend(model, items, batch_of, epochs, rate, seed=0):

@@ -75,14 +75,19 @@ class PrivateHead(Provider):
         return Problem(vectors, targets, units_of(training.examples, training.records), names, public, several)
 
     def train(self, training: Training) -> Release:
+        network = training.fresh_network()
+        return self.fit(training, network, self.problem(training, network))
+
+    def fit(self, training: Training, network: Any, problem: "Problem") -> Release:
+        """Set the network's head from the problem's units."""
         from ppaudit.defenses.dp.accounting import Budget
         from ppaudit.defenses.dp.noisy_head import fit_head
         from ppaudit.defenses.dp.sgd import randomness_of
         from ppaudit.defenses.dp.units import names_people
         from ppaudit.models.pooling import set_head
 
-        network, randomness = training.fresh_network(), randomness_of(training, 0)
-        problem, budget = self.problem(training, network), Budget(self.epsilon, self.mu, self.delta)
+        randomness = randomness_of(training, 0)
+        budget = Budget(self.epsilon, self.mu, self.delta)
         count = budget.counted(len(problem.units), randomness)
         account = (budget := budget.for_count(count)).account(count)
         set_head(network, *fit_head(problem, account, randomness))

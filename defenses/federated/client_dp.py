@@ -31,6 +31,7 @@ class ClientPrivate(RoundBased):
 
     name = "client-dp"
     example = "--clients 100 --epsilon 8"
+    protects_people = True
     is_private: ClassVar[bool] = True
     embeds_every_record: ClassVar[bool] = False
 

@@ -1,7 +1,7 @@
 """Federated averaging (McMahan et al. 2017)."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -16,6 +16,7 @@ from ppaudit.training.recipe import Recipe, Schedule
 
 if TYPE_CHECKING:
     from ppaudit.defenses.dp.accounting import Budget
+    from ppaudit.records.record import Record
     from ppaudit.tasks.factory import ModelFactory
 
 
@@ -119,7 +120,7 @@ class FedAvg(RoundBased):
 
     name = "federated"
     example = "--clients 4 --rounds 10"
-
+    protects_people = True
     aggregation: Aggregation = Field("mean", description="How the server combines.")
     secure_aggregation: SecureAggregation = False
     epsilon: float | None = Field(None, gt=0, le=100, description="Run DP-SGD at each client, with this ε in all.")
@@ -162,11 +163,13 @@ class FedAvg(RoundBased):
 
         return Budget(self.epsilon, delta=self.delta)
 
-    def _private_client(self, training: Training, examples: Examples, account: Account) -> Client:
+    def _private_client(
+        self, training: Training, examples: Examples, account: Account, records: Sequence["Record"] = ()
+    ) -> Client:
         from ppaudit.defenses.dp.sgd import fit_privately
 
         def train(network: Any, recipe: Recipe, seed: int) -> float:
-            own = replace(training, examples=examples, records=(), seed=seed, progress=None)
+            own = replace(training, examples=examples, records=records, seed=seed, progress=None)
             fit_privately(own, network, recipe, account, self.clip)
             return float("nan")
 
@@ -176,14 +179,16 @@ class FedAvg(RoundBased):
         if not self.is_private:
             return super().train(training)
         from ppaudit.defenses.dp.sgd import randomness_of
-        from ppaudit.defenses.dp.units import units_of
+        from ppaudit.defenses.dp.units import names_people, units_of
 
         held, budget, randomness = self.client_records(training), self._budget(), randomness_of(training, 0)
-        counts = [budget.counted(len(units_of(examples)), randomness) for examples in held]
+        rows = self.client_rows(training.examples, training.task, training.seed, training.records).values()
+        records = [[training.records[row] for row in own if training.records] for own in rows]
+        counts = [budget.counted(len(units), randomness) for units in map(units_of, held, records)]
         budget = budget.for_count(sum(counts))
         # One round's steps, with noise enough for a client that is drawn in every round.
         accounts = [budget.account_of_sgd(count, self, self.rounds) for count in counts]
-        network = self.federate(training, list(map(partial(self._private_client, training), held, accounts)))
+        network = self.federate(training, list(map(partial(self._private_client, training), held, accounts, records)))
         turns = Counter(client for chosen in self.schedule_of(len(held), training.seed) for client in chosen)
         spent = [account.replace(steps=account.steps * turns[client]) for client, account in enumerate(accounts)]
-        return Release(network, privacy=budget.guarantee(spent))
+        return Release(network, privacy=budget.guarantee(spent, by_person=names_people(training.records)))

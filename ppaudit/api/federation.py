@@ -1,6 +1,7 @@
 """What every federated provider shares: who the clients are, and how one of them trains."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
@@ -13,6 +14,7 @@ from ppaudit.training.recipe import Recipe
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ppaudit.records.record import Record
     from ppaudit.runtime.arrays import Ints
     from ppaudit.tasks.task import Task
 
@@ -30,13 +32,19 @@ class Federation(Provider):
     split: Split = Field("even", description="Sites are used wherever records have them.")
     alpha: float = Field(0.5, gt=0, description="Dirichlet concentration; lower is more uneven.")
 
-    def client_rows(self, examples: Examples, task: "Task", seed: int) -> dict[str, "Ints"]:
-        """The positions of each client's records."""
+    def client_rows(
+        self, examples: Examples, task: "Task", seed: int, records: Sequence["Record"] = ()
+    ) -> dict[str, "Ints"]:
+        """The positions of each client's records. Under a guarantee, a person that `records` name is at one client."""
         import numpy as np
 
         generator = np.random.default_rng([seed, 1])
         if self.is_private and self.split != "site":
-            return self._each_on_its_own(examples, task, seed)
+            return self._each_on_its_own(examples, task, seed, [record.group for record in records])
+        places = {(record.group, record.site) for record in records if record.group is not None}
+        if self.is_private and len(places) > len({person for person, _ in places}):
+            remedy = "Keep each person's records at one site, or pass --group-column none to protect only records."
+            raise InputError(f"Some people have records at several sites, which the guarantee can't cover. {remedy}")
         if self.split == "site":
             if any(example.site is None for example in examples):
                 raise InputError("The clients are sites. Pass --site-column, or a folder with one file a site.")
@@ -52,20 +60,24 @@ class Federation(Provider):
                 owners[rows] = generator.choice(self.clients, len(rows), p=shares)
         return {str(names[owner]): np.flatnonzero(owners == owner) for owner in np.unique(owners)}
 
-    def _each_on_its_own(self, examples: Examples, task: "Task", seed: int) -> dict[str, "Ints"]:
-        """A record's client follows from the record alone, so one more moves no other. No client is left out."""
+    def _each_on_its_own(
+        self, examples: Examples, task: "Task", seed: int, people: Sequence[str | None]
+    ) -> dict[str, "Ints"]:
+        """A client follows from the person or record alone, so one more moves no other. No client is left out."""
         import numpy as np
 
         known = task.class_ids(examples)
         owners = np.zeros(len(examples), dtype=int)
         for row, example in enumerate(examples):
-            by_class = np.random.default_rng([seed, 1, 0 if known is None else known[row]])
+            person = people[row] if people else None
+            unit = example.content[0] if person is None else person.encode()
+            by_class = np.random.default_rng([seed, 1, 0 if known is None or person else known[row]])
             shares = by_class.dirichlet([self.alpha] * self.clients) if self.split == "dirichlet" else None
-            owners[row] = np.random.default_rng([seed, zlib.crc32(example.content[0])]).choice(self.clients, p=shares)
+            owners[row] = np.random.default_rng([seed, zlib.crc32(unit)]).choice(self.clients, p=shares)
         return {f"client {owner + 1}": np.flatnonzero(owners == owner) for owner in range(self.clients)}
 
     def client_records(self, training: Training) -> list[Examples]:
-        rows = self.client_rows(training.examples, training.task, training.seed)
+        rows = self.client_rows(training.examples, training.task, training.seed, training.records)
         clients, adversary = ([training.examples[row] for row in held] for held in rows.values()), training.adversary
         return [adversary.records(number, held) if adversary else held for number, held in enumerate(clients)]
 

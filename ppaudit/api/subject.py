@@ -7,11 +7,12 @@ from functools import cached_property
 from ppaudit.api.provider import Provider, Training
 from ppaudit.api.signal import Queries
 from ppaudit.formats.options import ScanOptions
-from ppaudit.formats.report import InputFile, Proof, Report
+from ppaudit.formats.report import BaseOrigin, InputFile, Proof, Report
 from ppaudit.models.batch import Example
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.updates import SavedRound
 from ppaudit.records.audit_set import AuditSet
+from ppaudit.records.fields import Unread
 from ppaudit.records.record import Entities, Record
 from ppaudit.tasks.length import Length
 from ppaudit.tasks.model import Model
@@ -38,7 +39,10 @@ class Subject:
     rounds: Sequence[ModelFolder] = ()
     updates: Sequence[SavedRound] = ()
     inputs: Sequence[InputFile] = ()
-    unread_columns: Sequence[int] = ()  # of the members' file: free text that is in no record
+    unread_fields: Sequence[Unread] = ()  # of the members' file: text that is in no record
+    repeating_ids: str | None = None  # a column of it that may name people, where none plainly does
+    base_origin: BaseOrigin | None = None  # why the base counts as public, if it does
+    base_knows: str | None = None  # how a base that is declared public is shown to know the members
     why_no_tagger: str = ""  # where there are no non-members either
     proof: Proof | None = None  # what the manifest's guarantee allows
     by_proof: bool = False  # that is within the limits, and is what the verdict rests on
@@ -56,6 +60,11 @@ class Subject:
     @property
     def ships_weights(self) -> bool:
         return self.options.access == "weights"
+
+    @cached_property
+    def people(self) -> set[str]:
+        """Those with a record among the members."""
+        return {record.group for record in self.members if record.group is not None}
 
     def encode(self, records: Sequence[Record]) -> list[Example]:
         return self.model.task.encode(records, self.model.tokenizer, self.length.tokens, self.options.stride)

@@ -69,7 +69,9 @@ def _sites(subject: Subject) -> dict[str, Bools]:
     audited, provider, options = subject.audited, subject.provider, subject.options
     sites, named = [record.site for record in audited.records], bool(options.site_column)
     if sites[0] is None and isinstance(provider, Federation) and provider.split != "site" and subject.training:
-        clients = provider.client_rows(subject.training.examples, subject.model.task, subject.training.seed)
+        clients = provider.client_rows(
+            subject.training.examples, subject.model.task, subject.training.seed, subject.members
+        )
         by_row = {subject.members[at].row: name for name, rows in clients.items() for at in rows}
         sites, named = [by_row[record.row] for record in audited.records[: audited.size]] + [None] * audited.size, True
     groups = {name: rows for name, rows in grouped(sites).items() if sites[0] and (rows & audited.is_member).any()}

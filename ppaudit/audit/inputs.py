@@ -1,28 +1,62 @@
 """The files of records, and what the report says of how they were read."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import InputFile
+from ppaudit.records.people import plain_cells
 from ppaudit.records.reading import Columns, Layout, RecordFile, read_records, rows_named
 from ppaudit.records.record import Record
-from ppaudit.records.table import is_blank
-from ppaudit.runtime.errors import Problems
+from ppaudit.records.table import column_key, is_blank
+from ppaudit.runtime.errors import InputError, Problems
 from ppaudit.runtime.progress import log
 
 ROLES = ("members", "non_members", "population")
 
 
-def read_files(options: ScanOptions, layout: Layout, problems: Problems) -> dict[str, RecordFile]:
-    files = {}
+def read_files(
+    options: ScanOptions, layout: Layout, problems: Problems, trained_by: str | None = None
+) -> dict[str, RecordFile]:
+    """`trained_by` is the column that named people in training, which the files needn't have."""
+    files: dict[str, RecordFile] = {}
     for role in ROLES:
-        if path := getattr(options, role):
-            with problems.gathered():
-                columns = Columns.of(options).without_people() if role == "population" else Columns.of(options)
-                files[role] = read_records(path, layout, columns, optional=() if role == "members" else ("site",))
+        path = getattr(options, role)
+        columns = Columns.of(options)
+        optional = [] if role == "members" else ["site"]
+        if role == "population":
+            columns = columns.without_subgroups()
+            optional.append("group")
+        with problems.gathered():
+            if path:
+                usual = files["members"].person_column if "members" in files else trained_by
+                files[role] = _read(path, layout, columns, optional, usual)
+    if "members" in files:
+        with problems.gathered():
+            _check_ignored(files["members"], options)
     if len({(len(file.records[0].parts), bool(file.records[0].turns)) for file in files.values()}) > 1:
         problems.add("One file has pairs of texts or conversations, and another doesn't. Give them the same columns.")
     return files
+
+
+def _read(path: Path, layout: Layout, columns: Columns, optional: list[str], usual: str | None) -> RecordFile:
+    file = read_records(path, layout, columns, optional=optional)
+    has_usual = usual and column_key(usual) in map(column_key, plain_cells(file.table))
+    if has_usual and not columns.group and column_key(file.person_column) != column_key(usual):
+        return read_records(path, layout, replace(columns, group=usual), optional=optional)
+    return file
+
+
+def _check_ignored(file: RecordFile, options: ScanOptions) -> None:
+    """A misspelt name would be printed in the annex, and declare nothing."""
+    known = set(map(column_key, file.table.columns))
+    if unknown := [name for name in options.ignore_columns if column_key(name) not in known]:
+        everything = column_key(str([row[at] for row in file.table.rows for at in file.positions.values()]))
+        for name in unknown:
+            if not (file.records[0].turns and re.search(f"[\"']{re.escape(column_key(name))}[\"']", everything)):
+                raise InputError(f"--ignore-columns: {file.name} has no column '{name}'. Correct it.")
 
 
 def as_read(role: str, file: RecordFile, kept: Sequence[Record]) -> InputFile:
@@ -31,13 +65,15 @@ def as_read(role: str, file: RecordFile, kept: Sequence[Record]) -> InputFile:
     if skipped and kept:
         log.warning("warning: %s: skipped %s, with no text or no agreed label.", file.name, rows_named(skipped))
     unlabelled = sum(any(not is_blank(table.rows[row - 1][at]) for at in texts) for row in skipped)
+    people = {"group": file.person_column} if file.person_column else {}
     return InputFile(
         role=role.replace("_", "-"),
-        columns={part: table.columns[at] for part, at in file.positions.items()},
+        columns={part: table.columns[at] for part, at in file.positions.items()} | people,
         encoding=table.encoding,
         separator=table.separator,
         rows=len(table.rows),
         blank=len(skipped) - unlabelled,
         unlabelled=unlabelled,
+        repeating_ids=file.repeating_ids,
         unmatched=table.unmatched,
     )

@@ -16,6 +16,7 @@ class Outcome:
     utility_draws: dict[str, Array] = field(default_factory=dict)  # resampled alike for all models, so they pair up
     complete: bool = True  # nothing was left out for lack of time
     by_record: dict[str, Array] = field(default_factory=dict)  # what other attacks say; NaN for nothing
+    inputs: dict[str, str] = field(default_factory=dict)  # the digest of each input file
 
     def arrays(self) -> dict[str, Array]:
         parts = {part: getattr(self, part) for part in ("columns", "scores", "utility_draws", "by_record")}

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from ppaudit.api.signal import OUTPUTS, Queries
 from ppaudit.api.subject import Subject
+from ppaudit.attacks.weight_change import coverage
 from ppaudit.audit.controls import run_controls
 from ppaudit.audit.few_records import why_no_estimate
 from ppaudit.audit.measurement import base_outputs, gather_evidence, observe, signals_for
@@ -19,10 +21,12 @@ from ppaudit.audit.results import measure, measure_alone
 from ppaudit.audit.sample import with_sample
 from ppaudit.audit.verdict import USUAL_RECORDS
 from ppaudit.formats.options import ScanOptions
+from ppaudit.records.people import may_name_people
 from ppaudit.references.pace import scoring_seconds
 from ppaudit.references.plan import Plan, ReferenceSet, why_no_references
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.executors import cores
 from ppaudit.runtime.progress import duration, log
 
 _FEWEST_UNDER_BUDGET = 100  # records a side
@@ -40,6 +44,8 @@ def run_audit(
 ) -> Outcome:
     deadline = options.time_budget and (started or time.monotonic()) + 60 * options.time_budget
     subject, tagger = preflight(name, options)
+    if subject.repeating_ids:
+        log.warning("warning: %s %s Until then nothing passes.", *may_name_people(subject.repeating_ids))
     if not subject.members:
         return outcome_of(subject, None)
     if not (subject.non_members or tagger):
@@ -51,6 +57,8 @@ def run_audit(
             return _as_plan(subject, [planned])
         return replace(outcome_of(subject, measure_alone(subject, cache, deadline)), complete=not deadline)
     subject = with_sample(subject, tagger, _records_that_fit(subject, deadline))
+    if not (deadline or options.dry_run):
+        subject = _decoded_in_full(subject, cache)
     no_references = why_no_references(subject) or ""
     plan = None if no_references else Plan(subject, signals_for(subject), cache, deadline, share_teachers)
     if options.dry_run:
@@ -78,6 +86,25 @@ def run_audit(
     if plan is None:
         return outcome(ReferenceSet(why_missing=no_references))
     return outcome(plan.train(observe(subject, cache, [OUTPUTS], subject.queries).outputs.margin))
+
+
+def _decoded_in_full(subject: Subject, cache: Cache) -> Subject:
+    """With every token of every member, where a pass is still possible and the disk has room. A fail needs less."""
+    decoded = None if subject.by_proof or subject.audited.swapped else coverage(subject)
+    if decoded is None or decoded.has_every_token:
+        return subject
+    cache.create()
+    at_once = (subject.options.workers or cores()) + 1
+    if decoded.bytes_needed * at_once > shutil.disk_usage(cache.folder).free:
+        return subject
+    if (
+        _judge(subject, cache, None)(ReferenceSet(why_missing="They come later.", pending=True)).report.verdict
+        == "fail"
+    ):
+        return subject
+    log.info("Reading the weights again for every token of every member, since a pass takes that.")
+    queries = replace(subject.queries, others=subject.background, gradient_bytes=decoded.bytes_needed)
+    return replace(subject, queries=queries)
 
 
 def _judge(subject: Subject, cache: Cache, deadline: float | None) -> Callable[[ReferenceSet], Outcome]:

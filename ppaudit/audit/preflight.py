@@ -9,6 +9,7 @@ from ppaudit.api.provider import Provider
 from ppaudit.api.subject import Subject
 from ppaudit.attacks import threat_attacks
 from ppaudit.attacks.swap.taggers import Tagger, open_tagger
+from ppaudit.audit.base_knowledge import with_base_examined
 from ppaudit.audit.inputs import ROLES, as_read, read_files
 from ppaudit.audit.training import command_of, provider_of
 from ppaudit.checks.proof import proof_of, why_no_proof
@@ -19,6 +20,7 @@ from ppaudit.formats.stored import read_report
 from ppaudit.models.devices import choose_device
 from ppaudit.models.folder import ModelFolder, locate
 from ppaudit.models.updates import saved_rounds
+from ppaudit.records.fields import unread_fields
 from ppaudit.records.public import read_public
 from ppaudit.records.reading import Columns, Layout
 from ppaudit.records.record import Record
@@ -50,7 +52,12 @@ def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger |
         described = describe(locate(name), options)
     # A model that doesn't open leaves the kind of records open too, but most faults of a file still show.
     layout = described.kind().layout if described else Layout(labels=())
-    read = read_files(options, layout, problems)
+    claim = described.manifest.privacy if described else None
+    read = read_files(options, layout, problems, claim.group_column if claim else None)
+    if "members" in read:
+        options = options.replace(group_column=read["members"].person_column or options.group_column)
+        given["repeating_ids"] = read["members"].repeating_ids
+        given["unread_fields"] = unread_fields(read["members"])
     files: dict[str, list[Record]] = {role: [] for role in ROLES}
     whole_rows = options.train_command or options.label_file
     files |= {role: file.with_cells() if whole_rows else file.records for role, file in read.items()}
@@ -92,7 +99,6 @@ def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger |
             for path in (saved.sent, *saved.returned):
                 saved.network(path, model.network)
     given["inputs"] = [as_read(role, file, given.get(role, ())) for role, file in read.items()]
-    given["unread_columns"] = read["members"].unread_texts() if "members" in read else []
     given = {"device": "cpu", "length": Length(model.window, "window"), **given}
     with problems.gathered():
         model = as_trained(model, [given.get(role, ()) for role in ROLES], given["length"].tokens, given["device"])
@@ -100,6 +106,7 @@ def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger |
     subject = replace(subject, proof=proof_of(subject))
     subject = replace(subject, by_proof=bool(subject.members) and why_no_proof(subject) is None)
     problems.raise_any()
+    subject = with_base_examined(subject)
     try:
         return subject, tagger or (None if subject.by_proof else _tagger(options))
     except InputError as error:
@@ -128,7 +135,7 @@ def read_proxy(task: Task, options: ModelOptions, provider: Provider | None, mem
 def _check_combinations(options: ScanOptions, problems: Problems) -> None:
     if options.members is None and (options.non_members or options.population or options.canaries):
         problems.add("--members is missing. Name the file of records that the model was trained on.")
-    if options.limits.person and not options.group_column:
+    if options.limits.person and not options.person_column:
         problems.add("limits.person needs --group-column.")
     if options.limits.subgroup and not options.slice_column:
         problems.add("limits.subgroup needs --slice-column.")

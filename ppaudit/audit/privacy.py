@@ -73,7 +73,7 @@ def _noise(subject: Subject, cache: Cache) -> Noise | None:
     if not (isinstance(provider, PrivateHead) and claim and claim.accounts and model.factory and not model.why_no_base):
         return None
     lacking = (provider.with_proxy and not subject.public) or (model.manifest.canaries and not subject.canaries)
-    if lacking or (claim.unit == PERSON and not subject.options.group_column):
+    if lacking or (claim.unit == PERSON and not subject.people):
         return None
     records = [record if claim.unit == PERSON else replace(record, group=None) for record in subject.members]
     records += [canary.record() for canary in subject.canaries.canaries if canary.planted] if subject.canaries else []

@@ -13,10 +13,15 @@ from ppaudit.runtime import VERSION
 from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.files import display_path, file_digest, files_under
 
-CHANGES_NO_FIGURE = {"out", "cache", "workers", "scheduler", "release", "public_key"}
+CHANGES_NO_FIGURE = {"out", "cache", "workers", "scheduler", "release", "public_key", "ledger", "replaces"}
+RECIPE_OPTIONS = ("epochs", "learning_rate", "batch_size", "train_command", "provider")
+# All that describes one model's training, and no other model of the same records.
+TRAINING_OPTIONS: tuple[str, ...] = (*RECIPE_OPTIONS, "task", "canaries", "rounds", "updates", "baseline", "loader")
+TRAINING_OPTIONS += ("dp_noise", "dp_sampling_rate", "dp_steps", "dp_delta")
 
 
 def input_digests(options: ScanOptions) -> dict[str, str]:
+    """As confidential as the records, since a guess at one of them can be tested against these."""
     paths = {name: path for name, path in options if isinstance(path, Path) and name not in CHANGES_NO_FIGURE}
     if place := (options.tagger or "").partition(":")[2]:
         paths["tagger"] = Path(place)
@@ -28,7 +33,7 @@ def input_digest(path: Path) -> str:
     return digests[path.name] if path.is_file() else content_key(digests)
 
 
-def _shown_option(name: str, value: Any) -> Any:
+def shown_option(name: str, value: Any) -> Any:
     if name == "tagger" and ":" in value:
         kind, _, place = value.partition(":")
         return f"{kind}:{display_path(place)}"
@@ -41,8 +46,8 @@ def _shown_option(name: str, value: Any) -> Any:
 def describe_run(model: ModelFolder, options: ScanOptions, device: str) -> Run:
     left_out = {*CHANGES_NO_FIGURE, "limits", "waivers", "dry_run", "train_timeout", "provider_settings"}
     chosen = {name: value for name, value in options if value not in (None, ()) and value is not False}
-    shown = {name: _shown_option(name, value) for name, value in chosen.items() if name not in left_out}
+    shown = {name: shown_option(name, value) for name, value in chosen.items() if name not in left_out}
     versions = {"ppaudit": VERSION} | {name: version(name) for name in ("torch", "transformers", "scikit-learn")}
     today = datetime.date.today().isoformat()
     ran: dict[str, Any] = {"model": display_path(model.address), "date": today, "device": device, "versions": versions}
-    return Run(**ran, options=shown, input_digests=input_digests(options))
+    return Run(**ran, options=shown)

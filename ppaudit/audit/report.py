@@ -13,11 +13,15 @@ from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.provenance import describe_run
 from ppaudit.audit.verdict import decided
 from ppaudit.checks import run_checks
+from ppaudit.checks.effort import PARTLY_DECODED
 from ppaudit.formats.digests import shipped_digests
-from ppaudit.formats.report import Data, Exposed, Hardening, Report, Skipped, strongest
-from ppaudit.runtime.files import display_path
+from ppaudit.formats.policy import OF_STRAY_FILES
+from ppaudit.formats.report import WITHHELD, Data, Exposed, Finding, Hardening, Report, Skipped, strongest
+from ppaudit.models.contents import is_understood
+from ppaudit.runtime.files import display_path, files_under
 
 _UNDECIDED: dict[str, Any] = {"verdict": "inconclusive", "headline": "", "reasons": [], "next_steps": []}
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".onnx", ".gguf")
 _QUOTED = 10  # records, with --show-text
 
 
@@ -33,14 +37,16 @@ def outcome_of(subject: Subject, results: Measured | None) -> Outcome:
         name=model.folder.name,
         task=model.task.name,
         base=model.base and model.base.name,
+        base_origin=subject.base_origin,
+        base_digest=model.base.weights_digest() if model.base and subject.base_origin else None,
         access=options.access,
         **_UNDECIDED,
-        confidential=options.show_text,
+        confidential=options.show_text or subject.by_proof,
         limits=options.limits,
         checks=checks,
         findings=findings,
         hardening=Hardening(min_records=model.manifest.hardened_from) if model.manifest.hardened_from else None,
-        files=shipped_digests(model.folder.root, [name for finding in findings for name in finding.files]),
+        files=_digests(subject, findings),
         run=describe_run(model.folder, options, subject.device),
         basis="proof" if subject.by_proof else "attacks",
         proof=subject.proof,
@@ -53,7 +59,20 @@ def outcome_of(subject: Subject, results: Measured | None) -> Outcome:
     columns = {"is_member": audited.is_member, "row": rows, "cluster": audited.clusters}
     scores = {name: curve.scores for name, curve in results.raw.items()}
     complete = not (results.out_of_time or (options.time_budget and audited.is_sampled_down))
+    complete &= all(finding.id != PARTLY_DECODED for finding in findings)  # another day's disk may have room
     return Outcome(decided(report), columns, scores, results.utility_draws, complete, dict(results.by_record))
+
+
+def _digests(subject: Subject, findings: list[Finding]) -> dict[str, str]:
+    """A guess can be tested against a digest, so a file that may hold records gets none unless it ships."""
+    model = subject.model
+    digests = shipped_digests(model.folder.root, [name for finding in findings for name in finding.files])
+    stray = {name for each in findings if each.id in OF_STRAY_FILES and not each.waiver for name in each.files}
+    if not subject.ships_weights:
+        files = files_under(model.folder.root).items()
+        others = (name for name, path in files if not is_understood(path, model.folder, model.base, model.tokenizer))
+        stray = {name for name in others if not name.endswith(_WEIGHTS)}
+    return {name: WITHHELD if name in stray else digest for name, digest in digests.items()}
 
 
 def _measured(subject: Subject, results: Measured) -> dict[str, Any]:
@@ -61,7 +80,7 @@ def _measured(subject: Subject, results: Measured) -> dict[str, Any]:
     return {name: getattr(results, name) for name in parts} | {
         "utility": {name: interval.value for name, interval in results.utility.items()},
         "utility_intervals": results.utility,
-        "utility_on": "unseen records" if subject.population else "members",
+        "utility_on": "unseen records",
     }
 
 
@@ -69,7 +88,7 @@ def _attacked(subject: Subject, results: Results) -> dict[str, Any]:
     options, audited, best = subject.options, subject.audited, strongest(results.attacks).name
     exposed = np.argsort(-results.raw[best].scores[audited.is_member])[: _QUOTED if options.show_text else 0]
     return {name: getattr(results, name) for name in ("people", "breakdowns", "skipped", "references")} | {
-        "utility_on": "unseen records" if subject.swap_control else "members" if audited.swapped else "non-members",
+        "utility_on": "unseen records" if audited.swapped else "non-members",
         "strongest": best,
         "adjustment": results.adjustment.how,
         "identification": identification(subject, results.evidence.target.outputs.embedding),

@@ -17,7 +17,7 @@ from ppaudit.audit.scores import judge_attacks, run_attacks
 from ppaudit.audit.threats import with_threats
 from ppaudit.checks.members import untouched_share
 from ppaudit.formats.report import Breakdown, Threat, strongest
-from ppaudit.records.audit_set import clusters_of, sample_by_person
+from ppaudit.records.audit_set import MIN_RECORDS, clusters_of, sample_by_person, strangers
 from ppaudit.references import canaries
 from ppaudit.references.plan import ReferenceSet
 from ppaudit.runtime.cache import Cache
@@ -48,12 +48,14 @@ def measure(
 
 
 def measure_alone(subject: Subject, cache: Cache, deadline: float | None) -> Measured:
-    """With no non-members. A model with a proof fits its members about as well as any records."""
+    """With no non-members. Usefulness is measured only on a population, if there is one."""
     task, options = subject.model.task, subject.options
-    records = sample_by_person(subject.population or subject.members, options.max_records, options.seed)
-    stats = observe(subject, cache, [OUTPUTS], Queries(subject.encode(records))).outputs.utility_stats
-    utility, draws = bootstrap(lambda at: task.utility(stats[at]), clusters_of(records), options.seed)
-    measured = Measured(utility=utility, utility_draws=draws, utility_baseline=task.baseline(stats, stats))
+    measured = Measured()
+    records = sample_by_person(strangers(subject.population, subject.members), options.max_records, options.seed)
+    if len(records) >= MIN_RECORDS:
+        stats = observe(subject, cache, [OUTPUTS], Queries(subject.encode(records))).outputs.utility_stats
+        utility, draws = bootstrap(lambda at: task.utility(stats[at]), clusters_of(records), options.seed)
+        measured = Measured(utility=utility, utility_draws=draws, utility_baseline=task.baseline(stats, stats))
     if not subject.by_proof:
         with suppress(NotApplicable):
             measured = replace(measured, threats=cast(list[Threat], few_records.estimate(cache, deadline).run(subject)))
@@ -73,12 +75,16 @@ def _worst_off(results: Results, refs: ReferenceSet) -> ThreatAttack:
 
 
 def _with_utility(subject: Subject, results: Results, cache: Cache, quick: bool) -> Results:
-    """On the non-members; with swapped negatives, on unseen records if there are any, else on the members."""
+    """On records of people who aren't members, since a model does better on those whom it knows."""
     task, audited, stats = subject.model.task, subject.audited, results.evidence.target.outputs.utility_stats
-    members, rows = stats[audited.is_member], audited.is_member if audited.swapped else ~audited.is_member
+    members = stats[audited.is_member]
+    rows = ~audited.is_member & (not audited.swapped)
     if control := subject.swap_control:
         audited, rows = control.audited, control.audited.is_member
         stats = observe(control, cache, [OUTPUTS], control.queries).outputs.utility_stats
+    rows = rows & [record.group not in subject.people for record in audited.records]
+    if rows.sum() < MIN_RECORDS:
+        return results
     evaluated, provider = stats[rows], subject.provider
     utility, draws = bootstrap(lambda at: task.utility(evaluated[at]), audited.clusters[rows], subject.options.seed)
     if provider and provider.has_own_utility and subject.training and not (quick or audited.swapped):

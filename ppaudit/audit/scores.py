@@ -12,7 +12,7 @@ from ppaudit.audit import breakdowns
 from ppaudit.audit.adjustment import Curves, attack_result, for_shift, for_swaps
 from ppaudit.audit.controls import Controls
 from ppaudit.audit.people import audit_people
-from ppaudit.formats.report import Skipped
+from ppaudit.formats.report import REVERSED, AttackResult, Skipped
 from ppaudit.records.audit_set import AuditSet
 from ppaudit.runtime.errors import InputError
 from ppaudit.stats.limits import corrected_tail
@@ -48,19 +48,48 @@ def judge_attacks(
     audited, limits = subject.audited, subject.options.limits
     raw, skipped = run_attacks(attacks, audited, evidence)
     ran = [attack for attack in attacks if attack.name in raw]
+    # Altered copies score oddly in any direction, and a classifier learns the direction for itself.
+    mirrors = [] if audited.swapped else [_mirrored(attack) for attack in ran if "pooled" not in attack.needs]
+    for mirror in mirrors:
+        scores = raw[mirror.name.removesuffix(REVERSED)].scores
+        raw = {**raw, mirror.name: Roc(-scores, audited.is_member, audited.clusters)}
+    ran += mirrors
     if audited.swapped:
         adjustment = for_swaps(raw, audited, ran, evidence, unseen_swaps)
     else:
         adjustment = for_shift(raw, audited, ran, trusted or evidence, controls.shift)
-    by_person, slices = audited.records[0].group is not None, breakdowns.slices_of(audited)
+    by_person = all(record.group is not None for record in audited.records)
+    slices = breakdowns.slices_of(audited)
     tail = corrected_tail(len(ran) * (1 + by_person + (len(slices) if limits.subgroup else 0)))
+    results = _worth_listing([attack_result(attack, raw[attack.name], adjustment, limits, tail) for attack in ran])
+    people = audit_people(subject, ran, raw, adjustment, tail) if by_person else None
+    people = people and people.model_copy(update={"attacks": _worth_listing(people.attacks)})
+    raw = {result.name: raw[result.name] for result in results}
+    adjustment = replace(adjustment, curves={name: curve for name, curve in adjustment.curves.items() if name in raw})
     return Results(
         evidence=evidence,
         raw=raw,
         adjustment=adjustment,
-        attacks=[attack_result(attack, raw[attack.name], adjustment, limits, tail) for attack in ran],
+        attacks=results,
         controls=controls.results,
-        people=audit_people(subject, ran, raw, adjustment, tail) if by_person else None,
+        people=people,
         breakdowns=[breakdowns.by_slice(slices, raw, adjustment, limits.subgroup, tail)] if slices else [],
         skipped=skipped,
     )
+
+
+def _mirrored(attack: Attack) -> Attack:
+    """Members that fit unusually badly, as after unlearning, are given away as surely as those that fit well."""
+    summary = f"The lowest scores of {attack.name}, taken for members."
+    return Attack(attack.name + REVERSED, summary, lambda evidence: -attack.score(evidence))
+
+
+def _worth_listing(results: Sequence[AttackResult]) -> list[AttackResult]:
+    """A reversed attack is listed only where it changes the verdict."""
+    statuses = {result.name: result.status for result in results}
+
+    def matters(result: AttackResult) -> bool:
+        forward = statuses.get(result.name.removesuffix(REVERSED))
+        return forward != "over" if result.status == "over" else (forward, result.status) == ("under", "unsettled")
+
+    return [result for result in results if not result.name.endswith(REVERSED) or matters(result)]

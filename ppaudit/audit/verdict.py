@@ -7,7 +7,8 @@ from typing import Any
 
 from ppaudit.formats.guarantee import PERSON
 from ppaudit.formats.policy import RocLimits
-from ppaudit.formats.report import ESTIMATE, AttackResult, Figures, Report, Threat, why_unsettled
+from ppaudit.formats.report import ESTIMATE, REVERSED, AttackResult, Figures, Report, Threat, why_unsettled
+from ppaudit.reports.command import flag_words
 from ppaudit.reports.kinds import tests_by_kind
 
 # Without each of these a report that lists checks can't pass. A later check needn't be added: older reports lack it.
@@ -16,9 +17,11 @@ REQUIRED_CHECKS = {*_OF_THE_FOLDER, "controls", "coverage", "effort", "epsilon",
 _CLEARED = ("ok", "not-applicable", "waived")
 _COLUMNS = ("text_column", "pair_column", "label_column", "group_column", "encoding", "separator", "loss_on")
 _FOR_PROTECT: tuple[str, ...] = ("members", "non_members", "proxy", "base", "labels", "task", "max_length", *_COLUMNS)
-_FOR_PROTECT += ("label_file", "id_column")
+_FOR_PROTECT += ("label_file", "id_column", "ignore_columns", "public_base", "max_target_length", "population")
 _SHIP = "Attach this report to the release, and run `ppaudit verify` on the folder that ships."
+_READ_ON = "Read confidential/report.html, which says why and what to do."
 _NEED_WEIGHTS = ("vocabulary", "weight-change", "weight-change-single", "layer-change", "cls-probe", "memory")
+_WITH_AN_ENCODER = ("classification", "binary", "multi-label")  # `protect` doesn't start from their base
 USUAL_RECORDS = 500  # a side, with which a model that doesn't leak mostly passes
 
 Reason = tuple[str, str]  # what is wrong, and the remedy
@@ -36,7 +39,9 @@ def decided(report: Report) -> Report:
 def _why_it_passes(report: Report) -> list[str]:
     limits = f"AUC {report.limits.auc:.2f}, and {report.limits.tpr:.0%} of members found at 1% false alarms"
     if report.basis == "proof" and (proof := report.proof):
-        tried = f"None of {len(report.attacks)} attacks refutes that." if report.attacks else "No attack was tried."
+        judged = sum(attack.status != "not-judged" for attack in report.attacks)
+        tried = f"None of {judged} attacks refutes that." if judged else "No attack tested that."
+        tried = "What the audit measured is in the confidential report." if report.withheld else tried
         bound = f"Differential privacy holds every attack on {proof.unit} to AUC {proof.auc:.3f} and {proof.tpr:.1%}"
         return [f"{bound}; the limits are {limits}. {tried}", *proof.rests_on]
     return [
@@ -51,11 +56,14 @@ def _protect(report: Report) -> str:
     model, options = report.run.model or report.name, report.run.options
     if report.task in ("embedding", "retrieval"):
         return "Share the base, or an encoder tuned on public texts. Fewer epochs may only hide the leak."
-    flags = [
-        word for name in _FOR_PROTECT if name in options for word in (f"--{name.replace('_', '-')}", options[name])
-    ]
-    command = shlex.join(["ppaudit", "protect", f"./{model}" if model[:1] == "-" else model, *map(str, flags)])
-    return f"Run `{command} --out protected` for a model that passes by proof. Fewer epochs may only hide the leak."
+    doubtful = next((file.repeating_ids for file in report.inputs if file.role == "members"), None)
+    options = options | ({"group_column": doubtful} if doubtful else {})
+    flags = [word for name in _FOR_PROTECT if name in options for word in flag_words(name, options[name])]
+    command = shlex.join(["ppaudit", "protect", f"./{model}" if model[:1] == "-" else model, *flags])
+    advice = f"Run `{command} --out protected` for a model that passes by proof. Fewer epochs may only hide the leak."
+    if report.task not in _WITH_AN_ENCODER and any(finding.id == "base-not-public" for finding in report.findings):
+        return f"{advice} That needs a public base: if this one never saw private records, add --public-base."
+    return advice
 
 
 def _is_over(result: AttackResult, limits: RocLimits) -> bool:
@@ -114,7 +122,7 @@ def _failures(report: Report) -> Iterator[Reason]:
         reason = f"The attack {_figures(best)}; the limits are {limits.auc:.2f} and {limits.tpr:.1%}."
         reason += others and f" Also over a limit: {others}."
         yield reason, retrain
-        if all(result.name in _NEED_WEIGHTS for result in over):
+        if all(result.name.removesuffix(REVERSED) in _NEED_WEIGHTS for result in over):
             yield reason, "Or keep the weights and share only the model's answers, if a scan with --access api passes."
     if people and (over := [result for result in people.attacks if _is_over(result, limits.person or limits)]):
         reason = f"{people.reason} By person, the attack {_figures(max(over, key=lambda result: result.auc.value))}."
@@ -125,8 +133,9 @@ def _failures(report: Report) -> Iterator[Reason]:
         figures = f"{threat.result.value:.2f} against a baseline of {threat.baseline:.2f}"
         yield f"{threat.name} is over its limit: {figures}.", retrain
     yield from ((f.message, f.remedy) for f in report.findings if f.severity == "high" and not f.waiver)
-    if not any(finding.severity == "high" for finding in report.findings):
-        yield from ((check.message, "Scan again.") for check in report.checks if check.status == "failed")
+    if report.withheld or not any(finding.severity == "high" for finding in report.findings):
+        remedy = _READ_ON if report.withheld else "Scan again."
+        yield from ((check.message, remedy) for check in reversed(report.checks) if check.status == "failed")
 
 
 def _doubts(report: Report) -> Iterator[Reason]:
@@ -135,7 +144,8 @@ def _doubts(report: Report) -> Iterator[Reason]:
     yield from ((finding.message, finding.remedy) for finding in blocking)
     if report.basis == "proof":
         yield from _of_a_proof(report, bool(blocking))
-        yield from _unmet_threat_limits(report)
+        if not report.withheld:  # its check of the measurements answers for these
+            yield from _unmet_threat_limits(report)
         return
     if report.data is None and any(threat.name == ESTIMATE for threat in report.threats):
         yield "No attack ran on the model itself, and an estimate neither passes nor fails it.", _protect(report)
@@ -169,7 +179,9 @@ def _of_a_proof(report: Report, blocked: bool) -> Iterator[Reason]:
     cleared = {check.id for check in report.checks if check.status in _CLEARED}
     unearned = (REQUIRED_CHECKS | {check.id for check in report.checks}) - cleared
     unearned |= {"proof", "epsilon"} - {check.id for check in report.checks if check.status == "ok"}
-    if not blocked and (unearned or report.provisional):
+    if report.withheld and "measurements" not in cleared:
+        yield "The audit left a point open.", _READ_ON
+    elif not blocked and (unearned or report.provisional):
         yield f"These checks didn't say ok: {', '.join(sorted(unearned)) or 'references'}.", "Scan again."
     if report.proof is None or not report.proof.within(report.limits):
         yield "The guarantee isn't within the limits.", "Scan again."

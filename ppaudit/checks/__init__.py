@@ -2,6 +2,7 @@
 
 from ppaudit.api.check import Answer, Check, Measured, Results, does_not_apply, note
 from ppaudit.api.subject import Subject
+from ppaudit.checks.people import IN_BOTH
 from ppaudit.formats.policy import WAIVABLE
 from ppaudit.formats.report import CheckResult, Finding
 from ppaudit.runtime.plugins import listed_in
@@ -34,7 +35,12 @@ def run_checks(subject: Subject, results: Measured | None) -> tuple[list[CheckRe
         elif waiver.finding not in WAIVABLE or any(f.id == waiver.finding and not f.waiver for f in findings):
             remedy = f'Name the files, as in files = ["notes.txt"]. These can be waived: {", ".join(WAIVABLE)}.'
             findings.append(note("waiver-not-applied", f"The waiver for {waiver.finding} covers nothing.", remedy))
-    return listed, sorted(findings, key=lambda finding: ("high", "medium", "low").index(finding.severity))
+    return listed, sorted(findings, key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[int, bool]:
+    """People on both sides come first, since other doubts follow from that."""
+    return ("high", "medium", "low").index(finding.severity), finding.id != IN_BOTH
 
 
 def _result(check: Check, answer: Answer, findings: list[Finding]) -> CheckResult:

@@ -1,6 +1,6 @@
 """With the wrong base, the references and the attacks on the weights measure another model's training."""
 
-from ppaudit.api.check import Answer, Check, blocked, note, ok_unless
+from ppaudit.api.check import Answer, Check, blocked, ok
 from ppaudit.api.subject import Subject
 
 _REMEDY = "Pass the model that fine-tuning started from as --base."
@@ -17,9 +17,7 @@ def run(subject: Subject, results: object) -> Answer:
         return blocked("same-as-base", message, _REMEDY)
     if model.other_base:
         return blocked("wrong-base", model.other_base, f"{_REMEDY} If this is it, correct the folder's record.")
-    message = f"The base {base.name} is a local folder. What it learned before this fine-tuning is unaudited."
-    unaudited = note("base-unaudited", message, "If it was adapted on private records, scan it against those.")
-    return ok_unless([] if base.from_hub else [unaudited], f"The weights descend from {base.name}.")
+    return ok(f"The weights descend from {base.name}.")
 
 
 CHECK = Check("base", "The weights descend from the base, which is the one that the folder records.", run, False)

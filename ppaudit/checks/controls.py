@@ -15,9 +15,6 @@ def run(subject: Subject, results: Results) -> Answer:
         how = f"{counts.overlap_exact:,} exactly, {counts.overlap_near:,} nearly"
         message = f"{shared:,} non-members overlap with the members ({how}), and were left out."
         findings.append(note("overlap", message, "Remove repeats before splitting."))
-    if counts.people_in_both:
-        message = f"{counts.people_in_both:,} people have records in both sets, which stay in the record-level audit."
-        findings.append(note("people-in-both", message, "Split by person, with `ppaudit split`."))
     if adjustment.how is None:
         return ok_unless(findings, "Without the model, the two sets can't be told apart.")
     control = max(results.controls, key=lambda control: control.auc.value)

@@ -1,9 +1,12 @@
 """Every member must have been judged. A score that says nothing looks exactly like privacy."""
 
+import shlex
+
 import numpy as np
 
 from ppaudit.api.check import Answer, Check, Results, blocked, ok
 from ppaudit.api.subject import Subject
+from ppaudit.formats.options import NO_COLUMN
 from ppaudit.stats.interval import TAIL
 from ppaudit.stats.limits import status
 from ppaudit.tasks.causal import CausalLM
@@ -11,14 +14,20 @@ from ppaudit.tasks.causal import CausalLM
 _LEAST_SPREAD = 1e-6
 
 
+def _unread(subject: Subject) -> list[str]:
+    """`--pair-column none` speaks of the one column that could be a pair's second text, and of no other."""
+    fields = subject.unread_fields
+    is_no_pair = (subject.options.pair_column or "").casefold() == NO_COLUMN
+    return [] if is_no_pair and len(fields) == 1 and fields[0].is_flat else [field.name for field in fields]
+
+
 def run(subject: Subject, results: Results) -> Answer:
     audited, limits, adjustment = subject.audited, subject.options.limits, results.adjustment
-    if subject.unread_columns and subject.options.pair_column is None:
-        # By number, since a file's first row may be a record.
-        numbers = ", ".join(map(str, subject.unread_columns))
-        message = f"The members' file has text that wasn't audited, in column {numbers}, and the model may leak it."
-        remedy = "If training used it, name it with --pair-column, or join the columns as training did."
-        return blocked("unread-columns", message, f"{remedy} If not, say so with --pair-column none, or remove it.")
+    if unread := _unread(subject):
+        message = f"The members' file has text that wasn't audited, in {', '.join(unread)}. The model may leak it."
+        remedy = "If training used it, name it with --pair-column, or join the fields into one text as training did."
+        ignored = shlex.quote(",".join([*subject.options.ignore_columns, *unread]))
+        return blocked("unread-columns", message, f"{remedy} If not, say so with --ignore-columns {ignored}.")
     if isinstance(task := subject.model.task, CausalLM) and task.form_is_a_guess:
         message = f"No chat template fits, so the records were put in the form '{task.form}', which is a guess."
         remedy = "Save the template with the tokenizer, or give the very text of training as prompt and completion."

@@ -1,12 +1,21 @@
 """A weaker audit never passes more easily: its bounds are widened by what the full audit is measured to add."""
 
+from collections.abc import Iterator, Sequence
+
 from ppaudit.api.check import Answer, Check, Results, blocker, note, ok_unless
 from ppaudit.api.subject import Subject
+from ppaudit.attacks.weight_change import Coverage, coverage
 from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.policy import RocLimits
+from ppaudit.formats.report import AttackResult, Finding
 
 # To the strongest attack's AUC and TPR. They leave room over what `benchmarks/passes.py weaker_audits` measures.
 FEWER_REFERENCES = (0.02, 0.015)
 SMALLER_SAMPLE = (0.01, 0.01)
+# Likewise over `benchmarks/unread.py`. Experts have no measured figure, so they block.
+UNREAD = {"further layers": (0.01, 0.01), "the output table": (0.005, 0.005)}
+PARTLY_DECODED = "partly-decoded"
+_PROTECT = "use `ppaudit protect`, whose proof needs no attack"
 
 
 def run(subject: Subject, results: Results) -> Answer:
@@ -21,17 +30,50 @@ def run(subject: Subject, results: Results) -> Answer:
     if options.time_budget and hurried:
         message = f"The time budget left room for {audited.size:,} records in each set and {count} reference models."
         findings.append(note("time-budget", message, "Run again with more time; finished work is cached."))
+    is_over = any(attack.status == "over" for attack in results.attacks)
+    if is_over and subject.ships_weights and len(subject.queries.others) < len(subject.background):
+        message = "The attacks on the weights had a list with only some of the members, so they may find too few."
+        findings.append(note("lower-bound", message, "For the whole figure, raise --max-records."))
+    if not is_over and (decoded := coverage(subject)):
+        savings |= {f"{part} unread": gain for part, gain in UNREAD.items() if part in decoded.unread}
+        findings += _undecoded(decoded)
     if not savings:
         return ok_unless(findings, "No bound needs widening.")
     auc, tpr = map(sum, zip(*savings.values(), strict=True))
     message = f"With {' and '.join(savings)}, the bounds are widened by {auc:.3f} of AUC and {tpr:.1%} of members"
     limits, under = options.limits, [attack for attack in results.attacks if attack.status == "under"]
-    close = [a.name for a in under if min(a.judged.auc.high + auc, 1) > limits.auc]
-    close += [a.name for a in under if a.judged.tpr and min(a.judged.tpr.high + tpr, 1) > limits.tpr]
+    by_person = results.people.attacks if results.people and len(subject.people) < len(subject.members) else []
+    close = _close(under, limits, auc, tpr) + _close(by_person, limits.person or limits, auc, tpr)
     if (close := list(dict.fromkeys(close))) and len(under) == len(results.attacks):
         remedy = f"Run the full audit: {wanted} reference models, with no time budget or --max-records."
+        if all(name.endswith(" unread") for name in savings):
+            remedy = f"Audit more records, or {_PROTECT}."
         findings.append(blocker("weaker-audit", f"{message}, and then reach a limit: {', '.join(close)}.", remedy))
     return ok_unless(findings, f"{message}.")
+
+
+def _close(attacks: Sequence[AttackResult], limits: RocLimits, auc: float, tpr: float) -> list[str]:
+    """The attacks that are under the limits, but not by this much."""
+    close = []
+    for attack in attacks:
+        figures = attack.judged
+        highest_tpr = figures.tpr.high if figures.tpr else 0.0
+        reaches = min(figures.auc.high + auc, 1) > limits.auc or min(highest_tpr + tpr, 1) > limits.tpr
+        if attack.status == "under" and reaches:
+            close.append(attack.name)
+    return close
+
+
+def _undecoded(decoded: Coverage) -> Iterator[Finding]:
+    if "experts" in decoded.unread:
+        message = "Training changed the weights of experts, which no attack here reads."
+        yield blocker(PARTLY_DECODED, message, f"Share only its answers, with --access api, or {_PROTECT}.")
+    if not decoded.has_every_token:
+        message = "The attacks on the weights didn't read every token of every member, as an attacker could."
+        room = f"{decoded.bytes_needed / 1e9:,.1f} GB free for each worker and one more"
+        yield blocker(
+            PARTLY_DECODED, message, f"Scan with no time budget and a --cache that has {room}, or {_PROTECT}."
+        )
 
 
 CHECK = Check("effort", "The limits hold with room for what a fuller audit would add.", run, of_attacks=True)

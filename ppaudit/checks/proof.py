@@ -24,23 +24,23 @@ def proof_of(subject: Subject) -> Proof | None:
         return None
     # A client that was never drawn has no steps. If none has any, the account doesn't explain the weights.
     curves = [tradeoff(account.history) for account in set(claim.accounts) if account.steps]
-    column = subject.options.group_column
-    same_people = claim.unit == PERSON and column_key(claim.group_column or "") == column_key(column or "")
+    column = subject.options.person_column
+    same_people = claim.group_column and column_key(claim.group_column) == column_key(column or "")
     held = Counter(record.group for record in subject.members)
     most = 1 if same_people else max(held.values(), default=1)
     assumed = [
         f"The noise came from {claim.noise_source}"
         + ("." if claim.noise_source == DECLARED else ", and the manifest says truly how much."),
         f"These got no noise, and must be public: {', '.join(claim.public) or 'whatever is not a weight'}.",
-        "No other model of these records is released. Two together allow more than one.",
+        "The team's ledger lists every other model of these records that was shared. The limits hold for all together.",
     ]
     if claim.unit != PERSON and not column:
-        assumed.append("A person with several records is protected less. --group-column protects people.")
-    person = _bound([curve.for_groups(most) for curve in curves]) if column else None
-    return Proof(**dict(_bound(curves)), unit=claim.unit, person=person, rests_on=assumed)
+        assumed.append("The records name no people. A person with several records is protected less.")
+    person = bound_of([curve.for_groups(most) for curve in curves]) if column else None
+    return Proof(**dict(bound_of(curves)), unit=claim.unit, person=person, rests_on=assumed)
 
 
-def _bound(curves: list[Tradeoff]) -> Bound:
+def bound_of(curves: list[Tradeoff]) -> Bound:
     curves = curves or [NO_GUARANTEE]
     roc, mu = [(rate, max(curve.at(rate) for curve in curves)) for rate in _RATES], max(curve.mu for curve in curves)
     auc, tpr = max(curve.auc for curve in curves), max(curve.at() for curve in curves)
@@ -95,10 +95,6 @@ def _objections(subject: Subject, results: Measured) -> Iterator[Finding]:
     elif noise and noise.status == "more":
         message = "The head is unlike any that these members give with the manifest's settings."
         yield blocker("manifest-belied", message, "Pass the very --members, --proxy and columns of its training.")
-    shifted = {control.name for control in results.controls if control.shifted}
-    if shifted == {"base-probe"} and not (subject.model.base and subject.model.base.from_hub):
-        message = "The base alone tells the members from the non-members, so it may have been trained on them."
-        yield blocker("private-base", message, "Start from a model that never saw the records.")
 
 
 def run(subject: Subject, results: Measured) -> Answer:

@@ -15,7 +15,7 @@ from ppaudit.formats.report import Comparison, Report
 from ppaudit.formats.stored import read_any_report, read_report, report_file
 from ppaudit.reports import renderings
 from ppaudit.runtime import VERSION
-from ppaudit.runtime.files import check_outside_models, write_files
+from ppaudit.runtime.files import check_outside_models
 
 _group = partial(
     typer.Typer, rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True
@@ -139,7 +139,7 @@ def sign(report: Path, key: Annotated[Path, path_option("Your private elliptic-c
 
 
 @app.command(epilog=example("verify ppaudit-report/report.json model --public-key public.pem"))
-@with_flags(ScanOptions, only=["access", "members", "non_members", "cache"])
+@with_flags(ScanOptions, only=["access", "members", "non_members", "cache", "ledger"])
 def verify(
     report: Path,
     model: Path,
@@ -156,7 +156,7 @@ def verify(
         policy = policy.replace(limits=policy.limits, waivers=policy.waivers)
     check_signature(report_file(report), policy.public_key)
     audited = read_report(report)
-    changes = verify(audited, model, policy)
+    changes = verify(audited, model, policy, folder=report_file(report).parent)
     said = f"{audited.verdict.upper()}: the {len(audited.files)} files are those audited on {audited.run.date}"
     say(" ".join([f"{said}{', but for these' * bool(changes)}.", *changes]))
     if policy.public_key:
@@ -176,6 +176,7 @@ def report(
 ) -> None:
     """Render a stored report again, without the model. The exit status is no verdict: gate on `verify`."""
     from ppaudit.commands.card import write_card_section
+    from ppaudit.commands.own_files import write_pages
     from ppaudit.commands.signing import signature_of
     from ppaudit.commands.verify import verify
 
@@ -183,17 +184,18 @@ def report(
     check_outside_models(folder, "--out", model_card or report / "-")
     if model_card:
         audit = read_report(report)
-        verify(audit, model_card, ScanOptions.parse(stated(given) | {"access": audit.access}), card=False)
+        policy = ScanOptions.parse(stated(given) | {"access": audit.access})
+        verify(audit, model_card, policy, card=False, folder=report_file(report).parent)
         write_card_section(audit, model_card)
     files = renderings(stored)
     if out is None:
         del files["report.json"]
     if out or not signature_of(report_file(report)).exists():  # other pages would void the signature
-        write_files(folder, files, private=files if stored.confidential else ())
-    present(stored, folder)
+        write_pages(folder, files, confidential=stored.confidential)
+    present(stored, folder, as_stored=True)
 
 
-@app.command(epilog=example("split notes.csv --group-column patient_id --out data"))
+@app.command(epilog=example("split notes.csv --out data"))
 @with_flags(ScanOptions, only=[*_COLUMNS, "group_column", "seed"])
 def split(
     file: Path,

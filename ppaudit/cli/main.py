@@ -61,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for number, before in earlier.items():
             signal.signal(number, before)
     if status == COULD_NOT_AUDIT and arguments[:1] in (["scan"], ["compare"]) and "--dry-run" not in arguments:
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             withdraw(_intended_out(arguments))
     return status
 

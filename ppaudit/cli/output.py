@@ -4,11 +4,13 @@ import os
 import sys
 from pathlib import Path
 
+from ppaudit.audit.publishing import publishable
+from ppaudit.commands.own_files import CONFIDENTIAL
 from ppaudit.formats.report import Comparison, Report
 from ppaudit.reports import markup
 from ppaudit.reports.audit import audit_page
 from ppaudit.reports.comparison import comparison_page
-from ppaudit.reports.page import printable
+from ppaudit.reports.page import Page, printable
 from ppaudit.runtime.files import display_path
 
 
@@ -30,12 +32,17 @@ def relative(path: Path) -> str:
     return display_path(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
-def present(report: Report | Comparison, out: Path | None) -> None:
+def _page(report: Report | Comparison) -> Page:
+    return audit_page(report) if isinstance(report, Report) else comparison_page(report)
+
+
+def present(report: Report | Comparison, out: Path | None, *, as_stored: bool = False) -> None:
+    """Unless it was rendered `as_stored`, a report under a proof lies in `out` in two forms."""
     from rich.console import Console
 
     from ppaudit.reports import terminal
 
-    page = audit_page(report) if isinstance(report, Report) else comparison_page(report)
+    page = _page(report)
     console = Console(highlight=False)
     console = console if console.is_terminal else Console(highlight=False, width=140)
     with console.capture() as shown:
@@ -43,6 +50,9 @@ def present(report: Report | Comparison, out: Path | None) -> None:
     write(shown.get())
     if out:
         say(f"Report: {relative(out)}/report.html")
-    if (summary := os.environ.get("GITHUB_STEP_SUMMARY")) and not report.confidential:
+    public = publishable(report) if isinstance(report, Report) else report
+    if out and public is not report and not as_stored:
+        say(f"With all figures, and not to be handed over: {relative(out)}/{CONFIDENTIAL}/report.html")
+    if (summary := os.environ.get("GITHUB_STEP_SUMMARY")) and not public.confidential:
         with Path(summary).open("a", encoding="utf-8") as stream:
-            stream.write(markup.markdown(page))
+            stream.write(markup.markdown(_page(public)))

@@ -20,7 +20,6 @@ def _unoffered(kind: type[Provider]) -> list[str]:
     """A flag in `_NEEDS` is offered only where the provider has the setting that goes with it."""
     flags = [flag for flag, field in _NEEDS.items() if field not in kind.model_fields]
     flags += [] if "teacher_settings" in kind.model_fields or kind.needs_private_teacher else ["teacher"]
-    flags += [] if kind.protects_people else ["group_column"]
     return flags + (list(Recipe.model_fields) if kind is PrivateHead else [])
 
 
@@ -32,7 +31,7 @@ def _default_rate(kind: type[Provider]) -> dict[str, str]:
 
 
 def _train(kind: type[Provider], settings: dict[str, Any], stored: ScanOptions) -> None:
-    of_config = {*ModelOptions.model_fields, *["group_column"] * kind.protects_people} & stored.model_fields_set
+    of_config = ModelOptions.model_fields.keys() & stored.model_fields_set
     own = {name: settings.pop(name) for name in TrainOptions.model_fields if name in settings}
     options = TrainOptions.parse({name: getattr(stored, name) for name in of_config} | own)
     provider = kind.parse(settings)

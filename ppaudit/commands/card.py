@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from ppaudit.audit.publishing import publishable
 from ppaudit.formats.digests import (
     CARD,
     CARD_END,
@@ -47,6 +48,7 @@ def _own_lines(report: Report, *, with_index: bool) -> str:
 
 def has_foreign_section(report: Report, model: Path) -> bool:
     """Being outside the digest, they could say anything."""
+    report = publishable(report)
     card = (model / CARD).read_bytes().decode(errors="replace") if (model / CARD).is_file() else ""
     sections = [found.strip() for found in CARD_SECTION.findall(card.replace("\r\n", "\n"))]
     ours = [_own_lines(report, with_index=with_index) for with_index in (True, False)]
@@ -57,6 +59,7 @@ def has_foreign_section(report: Report, model: Path) -> bool:
 
 
 def write_card_section(report: Report, model: Path) -> None:
+    report = publishable(report)
     if report.confidential or not model.is_dir():
         raise InputError("--model-card needs a model folder, and a report made without --show-text.")
     path, problem = model / CARD, "isn't UTF-8, or its metadata isn't valid YAML. Mend it, and scan again."

@@ -1,6 +1,5 @@
 """Auditing several models on the same records, and setting them side by side."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,18 +10,18 @@ from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.preflight import preflight
 from ppaudit.audit.provenance import CHANGES_NO_FIGURE
 from ppaudit.checks.utility import USELESS
+from ppaudit.commands.own_files import write_pages
 from ppaudit.commands.report_folder import save_outcome
 from ppaudit.commands.scan import checked_places, scan_with
 from ppaudit.commands.study import StudyModel
 from ppaudit.commands.study_models import train_missing
 from ppaudit.commands.train import canary_file
-from ppaudit.commands.withdrawal import EARLIER, withdraw
+from ppaudit.commands.withdrawal import check_out, drop_withdrawn, withdraw
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Comparison, Difference, Report, Verdict
 from ppaudit.reports import renderings
 from ppaudit.reports.page import metric_name
 from ppaudit.runtime.errors import InputError, Problems
-from ppaudit.runtime.files import write_files
 from ppaudit.stats.interval import difference, from_draws
 from ppaudit.stats.roc import Roc
 
@@ -41,6 +40,8 @@ def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
     problems = Problems()
     for folder in (out, *(out / "reports" / entry.name for entry in entries)):
         withdraw(folder)
+        with problems.gathered():
+            check_out(folder)
     for entry in entries:
         with problems.gathered():
             cache = checked_places(entry.model, entry.scanning.replace(out=out))
@@ -57,9 +58,8 @@ def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
         outcomes.append(replace(outcome, report=outcome.report.model_copy(update={"name": entry.name})))
         save_outcome(outcomes[-1], out / "reports" / entry.name, cache)
     comparison = side_by_side(outcomes)
-    files = renderings(comparison)
-    write_files(out, files, private=files if comparison.confidential else ())
-    shutil.rmtree(out / EARLIER, ignore_errors=True)
+    write_pages(out, renderings(comparison), confidential=comparison.confidential)
+    drop_withdrawn(out)
     return comparison
 
 
@@ -73,11 +73,11 @@ def _scan_options(entry: StudyModel, entries: Sequence[StudyModel]) -> ScanOptio
 def side_by_side(outcomes: Sequence[Outcome]) -> Comparison:
     reports = [outcome.report for outcome in outcomes]
     shared = [name for name in reports[0].utility if all(name in report.utility for report in reports)]
-    if not shared:
+    if not shared and all(report.utility for report in reports):
         raise InputError("These models are of different kinds, so their usefulness can't be compared.")
-    metric = "macro_f1" if "macro_f1" in shared else shared[0]
+    metric = "macro_f1" if "macro_f1" in shared else next(iter(shared), "")  # none, without unseen records
     sign = -1 if "perplexity" in metric else 1
-    points = {report.name: (sign * report.utility[metric], -_risk(report)) for report in reports}
+    points = {report.name: (sign * report.utility.get(metric, 0), -_risk(report)) for report in reports}
     front = [name for name, point in points.items() if not any(_beats(other, point) for other in points.values())]
     passing = [r for r in reports if r.verdict == "pass" and all(finding.id != USELESS for finding in r.findings)]
     best = max(passing, key=lambda report: points[report.name], default=None)
@@ -87,7 +87,7 @@ def side_by_side(outcomes: Sequence[Outcome]) -> Comparison:
         recommendation=_recommendation(reports, best, metric),
         metric=metric,
         pareto_front=front,
-        differences=[_difference(outcome, outcomes[0], metric) for outcome in outcomes[1:]],
+        differences=[_difference(outcome, outcomes[0], metric) for outcome in outcomes[1:] if metric],
         models=reports,
     )
 
@@ -103,6 +103,10 @@ def _risk(report: Report) -> float:
 
 def _recommendation(reports: Sequence[Report], best: Report | None, metric: str) -> str:
     first = reports[0]
+    if best and not metric:
+        return (
+            f"Share {best.name}: it passes with the least risk. Usefulness takes records of people who aren't members."
+        )
     if best:
         cost = "" if best is first else f", against {first.utility[metric]:.3f} for {first.name}"
         figure = f"{metric_name(metric)} {best.utility[metric]:.3f}{cost}"

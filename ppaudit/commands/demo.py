@@ -1,7 +1,7 @@
 """The demo: fine-tune a small model on synthetic notes, scan it, compare ways of sharing it, and protect it."""
 
-import shutil
 import string
+import uuid
 from pathlib import Path
 
 import torch
@@ -10,10 +10,12 @@ import transformers
 from ppaudit.commands.demo_notes import as_csv, synthetic_notes
 from ppaudit.commands.model_folder import save_model
 from ppaudit.commands.protect.run import protect
+from ppaudit.commands.protect.workspace import Workspace
 from ppaudit.commands.scan import scan_with
 from ppaudit.commands.study import StudyModel, read_study
 from ppaudit.commands.study_models import train_missing
 from ppaudit.defenses.dp.head import ENCODER
+from ppaudit.formats.ledger import read_ledger
 from ppaudit.formats.manifest import MANIFEST, Manifest
 from ppaudit.formats.options import ProtectOptions
 from ppaudit.formats.report import Report
@@ -74,7 +76,8 @@ def prepare(folder: Path, records: int) -> list[StudyModel]:
     write_files(folder, files | {study.name: _FIRST_LINE + _STUDY.format(base=base)})
     if base != BASE and not (folder / base).exists():
         build_small_base(folder / base)
-    return read_study(study, {"cache": folder / "cache"}, folder / "comparison", None)
+    own = {"cache": folder / "cache", "ledger": folder / "ledger.json", "public_base": base != BASE or None}
+    return read_study(study, own, folder / "comparison", None)
 
 
 def build_small_base(folder: Path) -> None:
@@ -98,8 +101,16 @@ def scan_teacher(entries: list[StudyModel], out: Path) -> Report:
 
 
 def protect_teacher(teacher: StudyModel, out: Path) -> Report:
-    shutil.rmtree(out, ignore_errors=True)  # an earlier demo's, maybe of other notes
-    given = {name: getattr(teacher.scanning, name) for name in ("members", "non_members", "base", "cache")}
+    if Workspace(out).is_started:  # an earlier demo's, maybe of other notes
+        out.rename(out.with_name(f"{out.name}.earlier-{uuid.uuid4().hex[:6]}"))
+    ledger = teacher.scanning.ledger
+    assert ledger is not None
+    if read_ledger(ledger).handovers:  # a demo shares nothing
+        ledger.unlink()
+    given = {
+        name: getattr(teacher.scanning, name)
+        for name in ("members", "non_members", "base", "cache", "ledger", "public_base")
+    }
     try:
         encoder = locate(ENCODER, role="encoder").address
     except InputError:

@@ -22,8 +22,10 @@ def split_file(path: Path, out: Path, holdout: float, options: ScanOptions) -> d
     names = [f"members{ending}", f"non-members{ending}"]
     for name in names:
         check_new_file(out / name)
-    columns = replace(Columns.of(options).without_people(), group=options.group_column)
-    file = read_records(path, Layout(labels=(), chats=True), columns)
+    file = read_records(path, Layout(labels=(), chats=True), Columns.of(options).without_subgroups())
+    file.require_known_unit()
+    if file.person_column:
+        log.info("Each person, as '%s' names them, stays on one side.", file.person_column)
     if blank := len(file.table.rows) - len(file.records):
         log.warning("warning: %s: %d rows have no text, and are in neither file.", file.name, blank)
     keys = [text_key(record) if record.group is None else record.group for record in file.records]

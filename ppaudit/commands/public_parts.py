@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ppaudit.api.provider import Provider
+from ppaudit.audit.base_knowledge import how_base_knows
+from ppaudit.checks.public_base import START_AGAIN
 from ppaudit.defenses.dp.sgd import NO_GUARANTEE_IN_BATCH
 from ppaudit.formats.manifest import MANIFEST
 from ppaudit.models.loading import load_config
+from ppaudit.models.publicity import base_origin, not_known_public
 from ppaudit.records.overlap import text_key
 from ppaudit.records.reading import rows_named
 from ppaudit.records.record import Record
@@ -31,6 +35,22 @@ def check_public_parts(provider: Provider, factory: ModelFactory, members: Seque
         problems.append(f"--delta {delta:g}: isn't under 1/{people:,}, so whole records could leak. Lower it.")
     if problems:
         raise InputError(*problems)
+
+
+def check_public_base(
+    factory: ModelFactory,
+    tokenizer: Any,
+    members: Sequence[Record],
+    unseen: Sequence[Record],
+    device: str,
+    *,
+    declared: bool,
+) -> None:
+    origin = base_origin(factory.base, declared=declared)
+    if origin is None:
+        raise InputError(" ".join(not_known_public(factory.base)))
+    if origin == "declared" and (knows := how_base_knows(factory, tokenizer, members, unseen, device)):
+        raise InputError(f"{knows} {START_AGAIN}")
 
 
 def _rare_classes(task: Task, members: Sequence[Record]) -> Iterator[str]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ppaudit.audit.provenance import input_digest
-from ppaudit.commands.ledger import RECORD_FILES, known_places
+from ppaudit.commands.scan_history import RECORD_FILES, Digests, known_places
 from ppaudit.formats.digests import CARD, card_as_written, shipped_digests
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.policy import OF_STRAY_FILES
-from ppaudit.formats.report import Report
+from ppaudit.formats.report import WITHHELD, Report
 from ppaudit.models.contents import PAPERS, is_prose
 from ppaudit.records.formats import read_table
 from ppaudit.records.plain_text import read_conll, read_lines
@@ -28,11 +28,11 @@ _OWN_PARTS = re.compile("ppaudit:(start|end)")
 _MAY_BE_TOKEN_IDS = re.compile(r"(?:(?<![\d.:])\d++(?![.:]\d)[\W_]++){6}")  # whole numbers, not decimals or times
 
 
-def recheck(report: Report, model: Path, policy: ScanOptions) -> tuple[list[str], list[str]]:
+def recheck(report: Report, model: Path, policy: ScanOptions, inputs: Sequence[Digests]) -> tuple[list[str], list[str]]:
     """The changes that are harmless, and those that void the report."""
     audited, found = report.files, shipped_digests(model, report.files)
     changes = {
-        "Changed": [name for name in audited if name in found and found[name] != audited[name]],
+        "Changed": [name for name in audited if name in found and audited[name] not in (found[name], WITHHELD)],
         "Added": [name for name in found if name not in audited],
         "Removed": [name for name in audited if name not in found],
     }
@@ -42,12 +42,13 @@ def recheck(report: Report, model: Path, policy: ScanOptions) -> tuple[list[str]
         name for name in changes["Added"] + changes["Changed"] * (not policy.public_key) if PAPERS.fullmatch(name)
     ]
     unsigned = [name for name in changes["Removed"] * (not policy.public_key) if PAPERS.fullmatch(name)]
+    stray |= {name for name, digest in audited.items() if digest == WITHHELD}
     tidied = [name for name in changes["Removed"] if name in (*stray, *_OF_A_TRAINER, *unsigned)]
     voiding = {kind: [name for name in names if name not in papers + tidied] for kind, names in changes.items()}
     if problems := [*_listed(voiding), *["The report lists no files."] * (not audited)]:
         return [], [*problems, "The report is of another folder than this. Scan it again."]
     try:
-        problems = list(_objections(papers, model, _traces(report, policy))) if papers else []
+        problems = list(_objections(papers, model, _traces(report, policy, inputs))) if papers else []
     except InputError as error:
         problems = [*_listed(changes), *error.problems]
     return [*_listed(changes), *["None of that holds a record."] * bool(papers)], problems
@@ -72,9 +73,9 @@ def _objections(names: Sequence[str], model: Path, traces: Traces) -> Iterator[s
             yield f"{name} is new since the audit, and holds more than prose. Scan again."
 
 
-def _traces(report: Report, policy: ScanOptions) -> Traces:
+def _traces(report: Report, policy: ScanOptions, inputs: Sequence[Digests]) -> Traces:
     """Of every cell's text, which takes no model to tell."""
-    tables = [_table(report, role, policy) for role in RECORD_FILES if role in report.run.input_digests]
+    tables = [_table(report, role, policy, inputs) for role in RECORD_FILES if role in report.run.options]
     person, sets = column_key(report.run.options.get("group_column")), []
     for table in tables:
         rows = (dict(zip(map(column_key, table.columns), row, strict=True)) for row in table.rows)
@@ -83,17 +84,17 @@ def _traces(report: Report, policy: ScanOptions) -> Traces:
     return Traces([*sets, cells], lambda texts: [])
 
 
-def _table(report: Report, role: str, policy: ScanOptions) -> Table:
-    ran, digest = report.run.options, report.run.input_digests[role]
-    places = [
-        getattr(policy, role),
-        Path(ran[role]),
-        *known_places(report, role, Cache.at(policy.cache)),
-    ]
-    if not (path := next((each for each in places if each and each.exists() and input_digest(each) == digest), None)):
-        raise InputError(
-            f"To see that they quote no record, pass the audit's --{role.replace('_', '-')}, or scan again."
+def _table(report: Report, role: str, policy: ScanOptions, inputs: Sequence[Digests]) -> Table:
+    ran, cache = report.run.options, Cache.at(policy.cache)
+    digests = {each.get(role) for each in inputs}
+    remembered = (place for each in inputs for place in known_places(each, role, cache))
+    places = [getattr(policy, role), Path(ran[role]), *remembered]
+    path = next((each for each in places if each and each.exists() and input_digest(each) in digests), None)
+    if path is None:
+        needed = f"pass the audit's --{role.replace('_', '-')}" + (
+            "" if inputs else " and keep its confidential folder"
         )
+        raise InputError(f"To see that they quote no record, {needed}, or scan again.")
     named = {column_key(name) for each in report.inputs for name in each.columns.values()} or Layout.texts
     return read_table(Source(path, named, ran.get("encoding"), ran.get("separator")), _PLAIN_TEXT.get(report.task))
 

@@ -2,26 +2,36 @@
 
 import csv
 import io
-import shutil
 from pathlib import Path
 
 import numpy as np
 
 from ppaudit.audit.outcome import Outcome
-from ppaudit.commands.withdrawal import EARLIER, RECORDS, own_files
+from ppaudit.audit.publishing import publishable
+from ppaudit.commands.own_files import CONFIDENTIAL, INPUTS, RECORDS, write_pages
+from ppaudit.commands.scan_history import inputs_file
+from ppaudit.commands.withdrawal import drop_withdrawn, remove_own_files
 from ppaudit.formats.report import Report
 from ppaudit.reports import renderings
 from ppaudit.runtime.cache import Cache, code_version, content_key
-from ppaudit.runtime.files import write_files
+from ppaudit.runtime.files import make_private_folder
 
 
 def save_outcome(outcome: Outcome, folder: Path, cache: Cache) -> None:
-    files = {RECORDS: _records(outcome)} | _rendered(outcome.report, cache)
-    for path in own_files(folder):
-        path.unlink()
-    write_files(folder, files, private=files if outcome.report.confidential else [RECORDS])
-    if not outcome.report.provisional:
-        shutil.rmtree(folder / EARLIER, ignore_errors=True)
+    """Under a proof, only what may be handed over lies in the folder itself."""
+    report, public = outcome.report, publishable(outcome.report)
+    secret = {INPUTS: inputs_file(public, outcome.inputs)} if outcome.inputs else {}
+    whole = {RECORDS: _records(outcome)} | _rendered(report, cache)
+    files = whole if public is report else _rendered(public, cache)
+    secret |= {} if public is report else whole
+    for place in (folder, folder / CONFIDENTIAL):
+        remove_own_files(place)
+    if secret:
+        make_private_folder(folder / CONFIDENTIAL)
+        write_pages(folder / CONFIDENTIAL, secret, confidential=True)
+    write_pages(folder, files, confidential=public.confidential)
+    if not report.provisional:
+        drop_withdrawn(folder)
 
 
 def _rendered(report: Report, cache: Cache) -> dict[str, bytes]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.provenance import CHANGES_NO_FIGURE, input_digests
-from ppaudit.commands.ledger import entered
 from ppaudit.commands.report_folder import save_outcome
+from ppaudit.commands.scan_history import entered
 from ppaudit.commands.withdrawal import with_out_cleared, withdraw
+from ppaudit.formats.ledger import ledger_path
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Report
 from ppaudit.models.folder import locate
@@ -46,14 +47,17 @@ def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool =
     options.limits.warn_if_void()
 
     def published(outcome: Outcome) -> Outcome:
-        context = {"release": options.release, "earlier_scans": entered(outcome.report, options, cache)}
-        outcome = replace(outcome, report=outcome.report.model_copy(update=context))
+        inputs = input_digests(options)
+        context = {"release": options.release, "earlier_scans": entered(outcome.report, inputs, options, cache)}
+        outcome = replace(outcome, report=outcome.report.model_copy(update=context), inputs=inputs)
         if options.out and not options.dry_run:
             save_outcome(outcome, options.out, cache)
         return outcome
 
     contents = _contents(model, options)
-    key = contents and content_key(contents, datetime.date.today())  # waivers expire
+    ledger = ledger_path(options.ledger)
+    releases = file_digest(ledger) if ledger.is_file() else None
+    key = contents and content_key(contents, releases, datetime.date.today())  # waivers expire
     if key and (stored := cache.get("outcome", key)):
         outcome = Outcome.from_arrays(stored)
     else:
@@ -63,7 +67,8 @@ def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool =
         outcome = run_audit(model, options, cache, provisional=early, share_teachers=share_teachers, started=started)
         if contents and contents != _contents(model, options):
             raise InputError("The model or an input file changed during the scan. Run it again.")
-        if key and outcome.complete:
+        is_open = outcome.report.base and not outcome.report.base_origin  # until its hub model is downloaded
+        if key and outcome.complete and not (is_open and outcome.report.verdict != "fail"):
             cache.put("outcome", key, outcome.arrays())
     return published(outcome)
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ppaudit.commands.withdrawal import PAGES, RECORDS
+from ppaudit.commands.own_files import CONFIDENTIAL, PAGES, RECORDS, check_replaceable
 from ppaudit.formats.report import Report
 from ppaudit.formats.stored import read_any_report
 from ppaudit.runtime.errors import InputError, explained
@@ -63,15 +63,18 @@ def sign(report: Path, key: Path) -> Path:
     stored, signature = read_any_report(report), signature_of(report)
     if isinstance(stored, Report) and stored.provisional:
         raise path_error(report, "is of an unfinished scan. Sign the final one.")
+    check_replaceable(signature.parent, [signature.name])
     locked = key.is_file() and b"ENCRYPTED" in key.read_bytes()
     password = os.environ.get("PPAUDIT_KEY_PASSWORD", "").encode() if locked else None
     _key(key, "--key", password)
     # So that other tools accept the report's folder as a scan leaves it.
-    beside = hashing.Config().set_ignored_paths(paths=[RECORDS, signature.name], ignore_git_paths=False)
+    beside = hashing.Config().set_ignored_paths(paths=[RECORDS, CONFIDENTIAL, signature.name], ignore_git_paths=False)
     with _pages_alone(report) as folder:
         signer = signing.Config().use_elliptic_key_signer(private_key=key, password=password)
         signer.set_hashing_config(beside).sign(folder, draft := folder.with_suffix(".sig"))
         write_file(signature, draft.read_bytes())
+    if (whole := report.parent / CONFIDENTIAL / report.name).is_file() and getattr(stored, "withheld", False):
+        sign(whole, key)
     return signature
 
 

@@ -10,13 +10,13 @@ from ppaudit.formats.options import ScanOptions
 from ppaudit.models.folder import locate
 from ppaudit.models.origin import find_base, read_manifest
 from ppaudit.records.formats import READERS
+from ppaudit.records.people import may_name_people
 from ppaudit.records.reading import Columns, Layout, read_records
-from ppaudit.records.table import column_key
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import path_error, write_file
+from ppaudit.runtime.progress import log
 
 _FILE_NAMES = {"members": "members?|train.*", "non_members": "non.?members?|hold.?out|test", "population": "population"}
-_PERSON = re.compile(r"(patient|person|subject|user|customer)(id|key|number)?|mrn")
 _FILES = {"members": "train.csv", "non_members": "holdout.csv", "population": "population.csv"}
 _COLUMNS = {"text_column": "text", "label_column": "label", "group_column": "patient_id", "slice_column": "age_band"}
 _RECIPE = {"epochs": 3, "learning_rate": 5e-5, "references": 4}
@@ -81,9 +81,10 @@ def _found_columns(members: Path, given: ScanOptions) -> dict[str, object]:
         raise path_error(members, "no such file. Check the path.")
     for layout in (Layout(), Layout(labels=(), chats=True)):
         with suppress(InputError):  # the scan will say what is wrong, once it knows the kind of model
-            file = read_records(members, layout, Columns.of(given).without_people())
+            file = read_records(members, layout, Columns.of(given).without_subgroups(), optional=["group"])
             roles = [role for role in ("text", "pair", "label") if role in file.positions]
             found = {f"{role}_column": file.table.columns[file.positions[role]] for role in roles}
-            people = [name for name in file.table.columns if _PERSON.fullmatch(column_key(name))]
-            return {**found, **({"group_column": people[0]} if people else {})}
+            if file.repeating_ids:
+                log.warning("warning: %s %s", *may_name_people(file.repeating_ids))
+            return {**found, **({"group_column": file.person_column} if file.person_column else {})}
     return {}

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from ppaudit.commands.own_files import CONFIDENTIAL
 from ppaudit.commands.study import StudyModel
 from ppaudit.commands.train import canary_file, kept_file, train
 from ppaudit.formats.digests import shipped_digests
@@ -12,7 +13,7 @@ from ppaudit.models.folder import locate
 from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import errors_of
 from ppaudit.runtime.executors import cores, run_all, stop_workers
-from ppaudit.runtime.files import write_file
+from ppaudit.runtime.files import make_private_folder, write_file
 from ppaudit.runtime.progress import heartbeat, log
 
 
@@ -36,7 +37,8 @@ def train_missing(entries: Sequence[StudyModel], workers: int | None) -> None:
 
 
 def _stamp(entry: StudyModel) -> Path:
-    return Path(entry.model).with_name(f".{entry.name}.key")
+    """A guess at the records can be tested against it."""
+    return Path(entry.model).parent.with_name(CONFIDENTIAL) / f"{entry.name}.key"
 
 
 def _key(entry: StudyModel) -> str:
@@ -62,5 +64,6 @@ def _train(entry: StudyModel) -> None:
         if path.exists():
             path.rename(path.with_name(path.name + ending))
     with errors_of(entry.name), torch_threads(max(1, cores() // 4)):
-        write_file(_stamp(entry), _key(entry))
+        make_private_folder(_stamp(entry).parent)
+        write_file(_stamp(entry), _key(entry), private=True)
         train(entry.provider, entry.training)

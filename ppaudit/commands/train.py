@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from ppaudit.api.federation import Federation
 from ppaudit.api.provider import Examples, Provider, Release, Training
 from ppaudit.audit.preflight import read_proxy, with_targets
 from ppaudit.commands.model_folder import save_model
-from ppaudit.commands.public_parts import check_public_parts, taken_as_public
+from ppaudit.commands.public_parts import check_public_base, check_public_parts, taken_as_public
 from ppaudit.commands.training_inputs import TrainingInputs, from_base, from_private_teacher, from_teacher
 from ppaudit.defenses.dp.head import USUAL_LENGTH, PrivateHead
 from ppaudit.defenses.federated.vertical import Vertical
@@ -19,6 +20,7 @@ from ppaudit.formats.manifest import Manifest
 from ppaudit.formats.options import TrainOptions
 from ppaudit.models.devices import choose_device
 from ppaudit.models.folder import locate
+from ppaudit.records.people import may_name_people
 from ppaudit.records.reading import Columns, read_records
 from ppaudit.records.record import Record
 from ppaudit.references.recipe import from_trainer_state
@@ -72,14 +74,18 @@ class Prepared:
 
     def save(self, release: Release, out: Path) -> None:
         settings, canaries = (release.provider or self.provider).model_dump(mode="json"), list(self.canaries)
-        if canaries:  # first, so that no model is ever left without its list
-            write_file(canary_file(self.options), CanaryList(canaries=canaries).model_dump_json(), private=True)
-        if release.kept:
-            write_file(kept_file(out), json.dumps(release.kept, indent=1), private=True)
-            log.info("The further columns' weights stay with the labels' holder, in %s.", kept_file(out).name)
         rule = getattr(release.network, "rule", None)
         manifest = self.manifest.replace(settings=settings, privacy=self._guarantee(release), ensemble=rule)
-        save_model(out, release.network.cpu(), self.inputs.tokenizer, manifest)
+        with ExitStack() as undo:  # these come first, so that no model is ever left without them
+            if canaries:
+                write_file(canary_file(self.options), CanaryList(canaries=canaries).model_dump_json(), private=True)
+                undo.callback(canary_file(self.options).unlink)
+            if release.kept:
+                write_file(kept_file(out), json.dumps(release.kept, indent=1), private=True)
+                undo.callback(kept_file(out).unlink)
+                log.info("The further columns' weights stay with the labels' holder, in %s.", kept_file(out).name)
+            save_model(out, release.network.cpu(), self.inputs.tokenizer, manifest)
+            undo.pop_all()
         if canaries:
             listed = CanaryList(weights_digest=locate(out).weights_digest(), canaries=canaries)
             write_file(canary_file(self.options), listed.model_dump_json(), private=True)
@@ -88,7 +94,8 @@ class Prepared:
         public, teacher = taken_as_public(self.provider, self.training.task), self.inputs.teacher
         if self.provider.needs_private_teacher and teacher and (kept := teacher.manifest.privacy):
             return kept.replace(public=tuple(dict.fromkeys((*kept.public, *public))))
-        return release.privacy and release.privacy.replace(public=public, group_column=self.options.group_column)
+        column = self.inputs.person_column if self.provider.protects_people else None
+        return release.privacy and release.privacy.replace(public=public, group_column=column)
 
 
 def canary_file(options: TrainOptions) -> Path:
@@ -118,7 +125,10 @@ def _inputs(provider: Provider, options: TrainOptions) -> TrainingInputs:
     )
 
 
-def prepare(provider: Provider, options: TrainOptions, inputs: TrainingInputs) -> Prepared:
+def prepare(
+    provider: Provider, options: TrainOptions, inputs: TrainingInputs, unseen: Sequence[Record] = ()
+) -> Prepared:
+    """`unseen` are records like the members, by which a base that is declared public is tested."""
     if isinstance(provider, PrivateHead):
         provider = provider.replace(with_proxy=options.proxy is not None)
         inputs = replace(inputs, max_length=options.max_length or min(inputs.max_length, USUAL_LENGTH))
@@ -126,7 +136,10 @@ def prepare(provider: Provider, options: TrainOptions, inputs: TrainingInputs) -
     provider = _fitted(provider, inputs).settled(factory)
     members, device = with_targets(task, inputs.members, options.members), choose_device(options.device)
     if provider.is_private:  # a student's classes are its teacher's, which were checked then
-        check_public_parts(provider, factory, members, declared=bool(options.labels or inputs.teacher))
+        if inputs.repeating_ids and not inputs.teacher:
+            raise InputError(" ".join(may_name_people(inputs.repeating_ids)))
+        check_public_parts(provider, factory, members, declared=inputs.declares_classes)
+        check_public_base(factory, tokenizer, members, unseen, device, declared=options.public_base)
     canaries = invent_canaries(options.canaries, task, tokenizer) if options.canaries else []
     planted = [c.record(members[at * 7919 % len(members)].site) for at, c in enumerate(canaries) if c.planted]
     proxy = read_proxy(task, options, provider, inputs.members) if provider.needs_public else []
@@ -156,7 +169,7 @@ def _checked(provider: Provider, options: TrainOptions) -> Path:
     for name in (name for name, wanted in needed.items() if wanted and getattr(options, name) is None):
         why = " The proxy is checked against them." if name == "members" and learns else ""
         problems.add(f"--{name} is missing. {TrainOptions.model_fields[name].description}{why}")
-    unusable = {"teacher": not learns, "canaries": learns, "group_column": not provider.protects_people}
+    unusable = {"teacher": not learns, "canaries": learns}
     unusable |= {"keep_rounds": not hasattr(provider, "rounds"), "validation": not hasattr(provider, "eval_every")}
     for name in (name for name, refused in unusable.items() if refused and getattr(options, name)):
         remedy = _FOR_A_STUDENTS_CANARIES if name == "canaries" else "Drop it."
@@ -196,5 +209,5 @@ def _fitted(provider: Provider, start: TrainingInputs) -> Provider:
 
 
 def _validation(options: TrainOptions, task: Task) -> list[Record]:
-    path, columns = options.validation, replace(Columns.of(options), site=None)
+    path, columns = options.validation, Columns.of(options).without_people()
     return with_targets(task, read_records(path, task.layout, columns).records, path) if path else []

@@ -28,11 +28,15 @@ class TrainingInputs:
     max_length: int
     teacher: Model | None = None
     further_columns: tuple[str, ...] = ()  # of --label-file
+    declares_classes: bool = False  # so their names aren't taken from the records
+    person_column: str | None = None
+    repeating_ids: str | None = None  # a column that may name people, where none plainly does
 
 
 def from_base(options: TrainOptions, classes: Classes | None = None, *, pooled: bool = False) -> TrainingInputs:
     assert options.members is not None and options.base is not None
     kind, problems = kind_named(options.task) if options.task else Classification, Problems()
+    declares_classes = bool(classes or options.labels)
     with problems.gathered():
         file = read_records(options.members, kind.layout, Columns.of(options))
         file.warn_of_unmatched_ids()
@@ -60,7 +64,14 @@ def from_base(options: TrainOptions, classes: Classes | None = None, *, pooled: 
         raise InputError(f"--max-length {options.max_length}: {base.name} reads at most {most} tokens.")
     further = set(file.table.joined) - {file.table.columns[at] for at in file.positions.values()}
     return TrainingInputs(
-        factory, tokenizer, members, options.max_length or most, further_columns=tuple(sorted(further))
+        factory,
+        tokenizer,
+        members,
+        options.max_length or most,
+        further_columns=tuple(sorted(further - {file.person_column})),
+        declares_classes=declares_classes,
+        person_column=file.person_column,
+        repeating_ids=file.repeating_ids,
     )
 
 

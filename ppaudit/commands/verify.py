@@ -1,42 +1,52 @@
 """Is what ships what was audited, under a policy at least as strict as today's? This needs no torch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from ppaudit.audit.provenance import input_digests
+from ppaudit.audit.provenance import (
+    CHANGES_NO_FIGURE,
+    RECIPE_OPTIONS,
+    TRAINING_OPTIONS,
+    input_digest,
+    shown_option,
+)
 from ppaudit.audit.verdict import decided
 from ppaudit.commands.card import has_foreign_section
+from ppaudit.commands.old_passes import faults_of_release_0_1
 from ppaudit.commands.recheck import recheck
+from ppaudit.commands.scan_history import Digests, known_inputs
+from ppaudit.formats.ledger import ledger_path, read_ledger
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.policy import Limits
 from ppaudit.formats.report import Report
+from ppaudit.models.folder import locate
+from ppaudit.records.table import column_key
+from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import display_path, links_out_of
 from ppaudit.runtime.progress import log
 
-_SAME_FILES = ("members", "non_members", "population", "canaries", "label_file", "vectors", "updates")
-_SAME_VALUES: tuple[str, ...] = (
-    "group_column",
-    "slice_column",
-    "text_column",
-    "pair_column",
-    "label_column",
-    "max_length",
-    "stride",
-)
-_SAME_VALUES += ("loss_on", "dp_noise", "dp_sampling_rate", "dp_steps")
+# Every other option that a policy sets must be as the audit had it.
+_JUDGED_APART = {"limits", "waivers", "access", "base", "references", "max_records", "threats", "trust_declared_dp"}
+_OF_ONE_RUN = {*CHANGES_NO_FIGURE, "device", "time_budget", "fail_fast", "dry_run", "show_text", "baseline"}
+_OF_REFERENCES = {*RECIPE_OPTIONS, "train_timeout", "provider_settings"}  # which are checked against the model
 
 
-def verify(report: Report, model: Path, policy: ScanOptions, *, card: bool = True) -> list[str]:
+def verify(
+    report: Report, model: Path, policy: ScanOptions, *, card: bool = True, folder: Path | None = None
+) -> list[str]:
     """Raises unless the report's verdict applies to this folder. Returns the harmless changes since the audit.
 
-    Only what `policy` was given is compared.
+    Only what `policy` was given is compared. `folder` is the report's.
     """
     if not model.exists():
         raise InputError(f"model {display_path(model)}: no such folder. Check the path.")
     if links_out_of(model):
         raise InputError(f"{display_path(model)}: holds links that lead out of it. Put the files themselves in.")
-    harmless, problems = recheck(report, model, policy)
+    inputs = known_inputs(report, folder, Cache.at(policy.cache))
+    harmless, problems = recheck(report, model, policy, inputs)
     if (earned := decided(report).verdict) != report.verdict:
         problems.append(f"The report says {report.verdict}, but its own checks and figures give {earned}. Scan again.")
     if card and has_foreign_section(report, model):
@@ -45,33 +55,71 @@ def verify(report: Report, model: Path, policy: ScanOptions, *, card: bool = Tru
         problems.append("The report is for --access api, so it doesn't clear weights. Scan again, or pass that flag.")
     stricter = _stricter(policy.limits, report.limits) if "limits" in policy.model_fields_set else ()
     problems += [f"The policy's {name} are stricter than the report's. Scan again." for name in stricter]
-    problems += [f"The audit didn't keep to the policy's {name}. Scan again." for name in _departures(policy, report)]
+    problems += [
+        f"The audit didn't keep to the policy's {name}. Scan again." for name in _departures(policy, report, inputs)
+    ]
     for finding, waiver in ((finding, finding.waiver) for finding in report.findings if finding.waiver):
         granted = policy.waivers if "waivers" in policy.model_fields_set else [waiver]
         if waiver.expired:
             problems.append(f"The waiver for {waiver.finding} expired on {waiver.expires}. Scan again.")
         elif not any(other.covers(finding.id, finding.files) for other in granted):
             problems.append(f"The report rests on a waiver for {finding.id}, which the policy lacks. Scan again.")
+    if _is_replaced(report, model, policy):
+        problems.append("The ledger has this model as replaced and never shared. Share the one that replaced it.")
     if problems:
         raise InputError(*problems)
     report.limits.warn_if_void()
     if not report.checks:
         log.warning("warning: this report is from a release with weaker checks, which passed some leaks. Scan again.")
+    for fault in faults_of_release_0_1(report):
+        log.warning("warning: this pass is from release 0.1, which %s. Scan again.", fault)
     return harmless
 
 
-def _departures(policy: ScanOptions, report: Report) -> Iterator[str]:
-    """A release job may not have the records at hand. Their file's name is then all that can be compared."""
+def _is_replaced(report: Report, model: Path, policy: ScanOptions) -> bool:
+    if report.basis != "proof":
+        return False
+    handover = read_ledger(ledger_path(policy.ledger)).of_weights(locate(model).weights_digest())
+    return bool(handover and handover.replaced)
+
+
+def _has_other_file(name: str, path: Path, report: Report, inputs: Sequence[Digests]) -> bool:
+    """A release job may have neither the records nor their digests. The file's name is then all to compare."""
+    if inputs and path.exists():
+        return input_digest(path) not in {each.get(name) for each in inputs}
+    return Path(report.run.options.get(name, "")).name != path.name
+
+
+def _has_other_value(name: str, wanted: Any, ran: Any) -> bool:
+    if name == "public_base":  # a declaration that wasn't needed does no harm
+        return bool(ran and not wanted)
+    if name == "ignore_columns":
+        return not set(map(column_key, ran or ())) <= set(map(column_key, wanted))
+    if name.endswith("_column"):
+        return column_key(wanted) != column_key(ran or "")
+    return bool(shown_option(name, wanted) != ran)
+
+
+def _has_other_base(named: str, report: Report) -> bool:
+    """By its weights where it is at hand, and else by its name."""
+    with suppress(InputError):
+        if report.base_digest:
+            return locate(named, role="base", download=False).weights_digest() != report.base_digest
+    return Path(named).name != Path(report.base or "").name
+
+
+def _departures(policy: ScanOptions, report: Report, inputs: Sequence[Digests]) -> Iterator[str]:
     ran, given = report.run.options, policy.model_fields_set
-    digests = input_digests(ScanOptions(**{name: getattr(policy, name) for name in _SAME_FILES}))
-    for name in (name for name in _SAME_FILES if getattr(policy, name)):
-        same_name = Path(ran.get(name, "")).name == getattr(policy, name).name
-        if not (digests[name] == report.run.input_digests.get(name) if name in digests else same_name):
+    # A policy describes the team's own training. `protect` has another, which the manifest binds to the weights.
+    of_the_original = set(TRAINING_OPTIONS) - set(ran) if report.basis == "proof" else set()
+    for name in sorted(given - _JUDGED_APART - _OF_ONE_RUN - _OF_REFERENCES - of_the_original):
+        wanted = getattr(policy, name)
+        if isinstance(wanted, Path):
+            yield from [name] if _has_other_file(name, wanted, report, inputs) else []
+        elif wanted is not None and _has_other_value(name, wanted, ran.get(name)):
             yield name
-    yield from (name for name in _SAME_VALUES if name in given and ran.get(name) != getattr(policy, name))
-    # A policy's base is that of the team's own training. A proof's is bound to the weights by their manifest.
-    other_base = policy.base and Path(policy.base).name != Path(report.base or "").name
-    yield from ["base"] if other_base and report.basis != "proof" else []
+    if policy.base and report.basis != "proof" and _has_other_base(policy.base, report):
+        yield "base"
     trusted = report.basis == "proof" and ran.get("dp_noise") and given
     yield from ["trust_declared_dp"] if trusted and not policy.trust_declared_dp else []
     done = dict(ran)

@@ -1,42 +1,44 @@
 """Setting an earlier report aside, so that a run that fails or is killed leaves no pass in place and loses nothing."""
 
-import shutil
+from contextlib import suppress
 from pathlib import Path
 
+from ppaudit.commands.own_files import CONFIDENTIAL, INPUTS, PAGES, RECORDS, check_replaceable, own_files
 from ppaudit.formats.options import ScanOptions
-from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path
 
-RECORDS, EARLIER = "records.csv", "before-unfinished-scan"
-# The file that gates read comes first.
-PAGES: tuple[str, ...] = ("report.json", "junit.xml", "report.html", "report.md", "checklist.md", "tradeoff.svg")
-PAGES += ("annex.html", "annex.md", "bom.cdx.json")
-SIGNATURE = "report.sig"
-
-
-def own_files(folder: Path) -> list[Path]:
-    records = [folder / RECORDS] if _starts_with(folder / RECORDS, b"split,row") else []
-    return [folder / name for name in (*PAGES, SIGNATURE) if (folder / name).is_file()] + records
-
-
-def _starts_with(path: Path, start: bytes) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return stream.read(len(start)) == start
+EARLIER = "before-unfinished-scan"
 
 
 def withdraw(folder: Path) -> None:
-    files, report = own_files(folder), folder / "report.json"
-    if report.is_file() and b'"provisional": true' in report.read_bytes():  # it mustn't displace a final one
-        for path in files:
-            path.unlink()
-    elif files:
-        if report.is_file():
-            shutil.rmtree(folder / EARLIER, ignore_errors=True)
-        (folder / EARLIER).mkdir(mode=0o700, exist_ok=True)
-        for path in files:
-            path.replace(folder / EARLIER / path.name)
+    for place in (folder, folder / CONFIDENTIAL):
+        files = own_files(place)
+        report = place / "report.json"
+        if report in files and b'"provisional": true' in report.read_bytes():  # it mustn't displace a final one
+            remove_own_files(place)
+        elif files:
+            if report in files:
+                remove_own_files(place / EARLIER)
+            (place / EARLIER).mkdir(mode=0o700, exist_ok=True)
+            check_replaceable(place / EARLIER, [path.name for path in files])
+            for path in files:
+                path.replace(place / EARLIER / path.name)
+
+
+def remove_own_files(folder: Path) -> None:
+    for path in own_files(folder):
+        path.unlink()
+
+
+def drop_withdrawn(folder: Path) -> None:
+    for place in (folder / EARLIER, folder / CONFIDENTIAL / EARLIER):
+        remove_own_files(place)
+        with suppress(OSError):  # the user keeps something there
+            place.rmdir()
+
+
+def check_out(folder: Path) -> None:
+    check_replaceable(folder)
+    check_replaceable(folder / CONFIDENTIAL, (*PAGES, RECORDS, INPUTS))
 
 
 def with_out_cleared(options: ScanOptions) -> ScanOptions:
@@ -45,8 +47,8 @@ def with_out_cleared(options: ScanOptions) -> ScanOptions:
     if out is None or options.dry_run:
         return options
     withdraw(out)
-    if (out / RECORDS).exists():
-        raise InputError(f"--out {display_path(out)}: holds a {RECORDS} that ppaudit didn't write. Name another.")
-    if baseline and baseline.resolve() in (out.resolve(), out.resolve() / "report.json"):
-        return options.replace(baseline=out / EARLIER / "report.json")
+    check_out(out)
+    for place in (out, out / CONFIDENTIAL):
+        if baseline and baseline.resolve() in (place.resolve(), place.resolve() / "report.json"):
+            return options.replace(baseline=place / EARLIER / "report.json")
     return options

@@ -14,10 +14,18 @@ from ppaudit.runtime.files import display_path, path_error
 from ppaudit.runtime.text import decode
 
 CONFIG = Path("ppaudit.toml")
+NO_COLUMN = "none"
 ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda names: names.replace(",", " ").split() if isinstance(names, str) else names)
 ]
+
+
+def _between_commas(names: Any) -> Any:
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
+
+
+ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_between_commas)]
 
 
 def _known_encoding(name: str) -> str:
@@ -46,6 +54,8 @@ class ModelOptions(Settings):
     text_column: str | None = option("Column with the text. Obvious names are found.")
     pair_column: str | None = option("Column with the second text of a pair, or none.")
     label_column: str | None = option("Column with the label, as names or ids.")
+    group_column: str | None = option("Column that says whose a record is, or none. Obvious names are found.")
+    ignore_columns: ColumnNames = option("Columns, or keys of messages, that training never saw, as in A,B.", ())
     label_file: Path | None = option("Another party's file with the labels and any further columns, by id.")
     id_column: str | None = option("Column that it shares with the files of texts.  [default: id]")
     vectors: Path | None = option("For retrieval: a .npy file with the members' vectors, in order or by row number.")
@@ -54,6 +64,7 @@ class ModelOptions(Settings):
     seed: int = option("Seed of every random choice.", 0, ge=0, lt=2**31)
     members: Path | None = option("Records that the model is trained on: a file, or a folder with one a site.")
     base: ModelName | None = option("The pretrained model that training starts from: a folder or hub name.")
+    public_base: bool = option("Declare that a local base or encoder never saw private records.", False)
     labels: Path | None = option('File that maps class names to ids, such as {"no": 0, "yes": 1}.')
     task: str | None = option("Kind of model, such as classification, regression, masked-lm or causal-lm.")
     proxy: Path | None = option("Public texts that training uses too: a proxy or warm-up set.")
@@ -63,12 +74,15 @@ class ModelOptions(Settings):
     loss_on: LossOn | None = option("Tokens that carry a causal model's loss.  [default: as its fit shows]")
     device: str = option("auto, cpu, cuda or mps.", "auto")
 
+    @property
+    def person_column(self) -> str | None:
+        return None if (self.group_column or "").casefold() == NO_COLUMN else self.group_column
+
 
 class ScanOptions(ModelOptions):
     non_members: Path | None = option("Like records that the model never saw.")
     non_member_vectors: Path | None = option("For retrieval: a .npy file with their vectors.")
     population: Path | None = option("Further unseen records, which sharpen some attacks.")
-    group_column: str | None = option("Column that names the person behind a record.")
     slice_column: str | None = option("Column whose subgroups get figures of their own.")
     sensitive_column: str | None = option("Column that attribute inference tries to read from the model.")
     tagger: str | None = option("Finds entities to swap: stanza[:DIR], hf:MODEL or terms:FILE.  [default: stanza]")
@@ -94,6 +108,7 @@ class ScanOptions(ModelOptions):
     max_records: int = option("Audit a seeded sample of at most this many records of each set.", 10_000, ge=8)
     out: Path | None = option("Folder for the report.  [default: ppaudit-report]")
     cache: Path | None = option("Private folder for results that can be reused.  [default: ~/.cache/ppaudit]")
+    ledger: Path | None = option("Confidential list of the models handed over.  [default: in your data folder]")
     workers: int | None = option("Reference models to train at once.  [default: one a core]", ge=1)
     scheduler: str | None = option("Address of a Dask scheduler to train references on.")
     time_budget: float | None = option("Minutes to spend; the report says what didn't fit.", gt=0)
@@ -153,7 +168,6 @@ class TrainOptions(ModelOptions):
     out: Path | None = option("New folder for the model.")
     validation: Path | None = option("Records by which the teacher's best checkpoint is chosen.")
     teacher: ModelName | None = option("The model to learn from.")
-    group_column: str | None = option("Column that names the person behind a record, who is then what is protected.")
     canaries: int = option("Canaries to make for a one-run audit; about half get planted.", 0, ge=0, le=1_000_000)
     canary_file: Path | None = option("Where their secret list goes.  [default: OUT.canaries.json]")
     keep_rounds: Path | None = option("New folder for the global model of each round.")
@@ -162,6 +176,9 @@ class TrainOptions(ModelOptions):
 class ProtectOptions(ScanOptions):
     encoder: ModelName | None = option("Sentence encoder under a classifier's head.  [default: all-MiniLM-L6-v2]")
     min_utility: float | None = option("The least accuracy, F1 or R², as a fraction; or the most perplexity.")
+
+    replaces: Path | None = option("The --out of an earlier run, whose model you declare was never shared.")
+    releases: int = option("Models of these people that are planned in all. They share the limits.", 1, ge=1, le=1000)
 
     def for_scan(self, **changes: Any) -> ScanOptions:
         stated = self.model_fields_set & ScanOptions.model_fields.keys()

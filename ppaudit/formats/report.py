@@ -12,7 +12,10 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 COULD_NOT_AUDIT = 2
 ESTIMATE = "estimate"  # the threat that stands in for attacks where there are no non-members
+REVERSED = "-reversed"  # ends the name of an attack whose scores are read the other way round
 Status = Literal["over", "under", "unsettled", "not-judged"]  # against a limit
+BaseOrigin = Literal["hub", "hub-weights", "declared"]  # why a base counts as public
+WITHHELD = "withheld"  # in place of the digest of a file that doesn't ship, and may hold records
 
 
 class Part(BaseModel):
@@ -253,6 +256,7 @@ class InputFile(Part):
     rows: int
     blank: int  # rows that were skipped for having no text
     unlabelled: int  # or no agreed label
+    repeating_ids: str | None = None  # a column that may name people, where none plainly does
     unmatched: tuple[int, int] | None = None  # rows whose id the file of labels lacks, and its ids that this one lacks
 
 
@@ -295,7 +299,7 @@ class Run(Part):
     device: str
     versions: dict[str, str]
     options: dict[str, Any]
-    input_digests: dict[str, str]
+    input_digests: dict[str, str] = Field(default_factory=dict)  # only in reports of release 0.1
 
 
 class EarlierScans(Part):
@@ -317,6 +321,8 @@ class Report(Part):
     name: str
     task: str
     base: str | None = None
+    base_origin: BaseOrigin | None = None
+    base_digest: str | None = None
     access: Literal["weights", "api"]
     verdict: Verdict
     basis: Literal["attacks", "proof"] = "attacks"
@@ -325,6 +331,7 @@ class Report(Part):
     next_steps: list[str]
     provisional: bool = False  # reference models were still to come
     confidential: bool = False
+    withheld: bool = False  # all that was measured on the records is in the confidential report, and not in this one
     limits: Limits
     release: ReleaseContext = Field(default_factory=ReleaseContext)
     earlier_scans: EarlierScans | None = None

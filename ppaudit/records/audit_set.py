@@ -68,6 +68,14 @@ def draw_audit_set(members: Sequence[Record], non_members: Sequence[Record], *, 
     return AuditSet(records, np.arange(2 * size) < size, clusters_of(records), background, counts, False, fewer)
 
 
+def strangers(records: Sequence[Record], members: Sequence[Record]) -> list[Record]:
+    """The records that are neither a member's person's, nor copies of a member."""
+    people = {member.group for member in members} - {None}
+    others = [record for record in records if record.group not in people]
+    copied = np.logical_or(*find_overlap(others, members)) if others else []
+    return [record for record, is_copy in zip(others, copied, strict=True) if not is_copy]
+
+
 def background_of(members: Sequence[Record], audited: Sequence[Record]) -> list[Record]:
     """The other members, less copies of audited texts and audited people's records, which would spoil out-models."""
     texts, people = set(map(text_key, audited)), {record.group for record in audited} - {None}

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,8 @@ _COLUMNS = {
     "user": ("instruction", "prompt"), INPUT: ("input", "context"), "assistant": ("output", "response", "completion"),
 }  # fmt: skip
 _SPEAKERS = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "observation": "tool"}
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython", INPUT, TOOLS)
+_KEYS = ("name", "id", "type", "tool_calls", "tool_call_id", "function_call", TOOLS)  # beside the role and the content
 _COMMON_SHARE = 0.02
 
 
@@ -25,11 +27,17 @@ def chat_columns(table: Table) -> dict[str, int]:
     keys = [column_key(name) for name in table.columns]
     named = ((part, next((name for name in names if name in keys), None)) for part, names in _COLUMNS.items())
     found = {part: keys.index(name) for part, name in named if name}
+    if TOOLS in found and not all(_lists_tools(row[found[TOOLS]]) for row in table.rows):
+        del found[TOOLS]
     listed = {part for part, at in found.items() if any(isinstance(_parsed(row[at]), list) for row in table.rows[:20])}
     if "messages" in listed:
         return {part: at for part, at in found.items() if part in ("system", TOOLS, "messages")}
     found.pop("messages", None)
     return found if {"user", "assistant"} <= found.keys() and ("instruction" in keys or "user" in listed) else {}
+
+
+def _lists_tools(cell: Any) -> bool:
+    return is_blank(cell) or isinstance(_parsed(cell), list)
 
 
 def _parsed(cell: Any) -> Any:
@@ -40,11 +48,13 @@ def _parsed(cell: Any) -> Any:
     return cell
 
 
-def conversations(table: Table, columns: Mapping[str, int]) -> list[tuple[Turn, ...]]:
+def conversations(table: Table, columns: Mapping[str, int], ignored: Collection[str] = ()) -> list[tuple[Turn, ...]]:
+    """Without the roles and the keys of messages that are `ignored`, as column keys."""
     found = []
     for number, row in enumerate(table.rows, 1):
         try:
-            found.append([turn for part, at in columns.items() for turn in _turns(part, _parsed(row[at]))])
+            turns = [turn for part, at in columns.items() for turn in _turns(part, _parsed(row[at]), ignored)]
+            found.append([turn for turn in turns if turn.role in _ROLES or column_key(turn.role) not in ignored])
         except (KeyError, TypeError, AttributeError):
             raise InputError(f"row {number}: each message needs a role, and text as its content.") from None
     # A prompt that all share would make all records look like copies of each other.
@@ -53,13 +63,26 @@ def conversations(table: Table, columns: Mapping[str, int]) -> list[tuple[Turn, 
     return [tuple(turn._replace(is_common=uses[turn] > most) for turn in turns) for turns in found]
 
 
-def _turns(part: str, cell: Any) -> Sequence[Turn]:
+def unknown_parts(turns: Sequence[Turn]) -> Iterator[str]:
+    """Roles and keys that a trainer may read by rules of its own."""
+    for turn in turns:
+        if turn.role not in _ROLES:
+            yield turn.role
+        for key, value in json.loads(turn.extra or "{}").items():
+            if key not in _KEYS and value not in ("", [], {}):
+                yield key
+
+
+def _turns(part: str, cell: Any, ignored: Collection[str]) -> Sequence[Turn]:
     if is_blank(cell):
         return []
     if part == TOOLS:
-        return [Turn(TOOLS, "", json.dumps({TOOLS: cell}, default=str))] if isinstance(cell, list) and cell else []
+        return [Turn(TOOLS, "", json.dumps({TOOLS: cell}, default=str))] if cell else []
     if part == "messages" or isinstance(cell, list | dict):
-        messages = ({key: value for key, value in message.items() if value is not None} for message in cell)
+        messages = (
+            {key: value for key, value in message.items() if value is not None and column_key(key) not in ignored}
+            for message in cell
+        )
         return [_turn(message)._replace(in_prompt=part == "user") for message in messages]
     return [Turn(part, as_text(cell))]
 

@@ -1,18 +1,25 @@
 """A proxy or warm-up set, which must hold nothing private."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ppaudit.records.overlap import find_overlap
+import numpy as np
+
+from ppaudit.records.overlap import find_overlap, without_repeats, words
 from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Columns, Layout, read_records, rows_named
 from ppaudit.records.record import Record
+from ppaudit.runtime.arrays import Bools, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import path_error
 from ppaudit.runtime.progress import log
 
 _CHANCE_LIKENESS = 0.05  # short texts on one topic resemble each other about this often at most
+_CHANCE_LIKENESS_IF_LONG = 0.02
+_LONG_WORDS, _A_FEW = 12, 5
+_START_WORDS, _MOST_A_START = 6, 200  # by which a member is looked up; a cap keeps the search linear
 
 
 def read_public(
@@ -21,16 +28,19 @@ def read_public(
     """Under a guarantee it must stay `whole`: which texts were left out would tell of the private records."""
     layout = layout if labelled else replace(layout, labels=(), plain_text=layout.plain_text or read_lines)
     try:
-        records = read_records(path, layout, columns.without_people()).records
+        records = read_records(path, layout, columns.without_subgroups(), optional=["group"]).records
     except InputError:  # it comes from elsewhere, so its columns may have names of their own
-        records = read_records(path, layout, Columns(encoding=columns.encoding, separator=columns.separator)).records
-    private = {_plain(record.whole_text) for record in members}
-    copied = [record.row for record in records if private & {*map(_plain, (record.whole_text, *record.parts))}]
+        plain = Columns(encoding=columns.encoding, separator=columns.separator)
+        records = read_records(path, layout, plain, optional=["group"]).records
+    people = {record.group for record in members} - {None}
+    if rows := [record.row for record in records if record.group in people]:
+        problem = f"overlaps the private records ({rows_named(rows)} are of the same people). Use only public texts."
+        raise path_error(path, problem, "--proxy")
     exact, near = find_overlap(records, members)
     alike = exact | near
-    if copied or alike.mean() > _CHANCE_LIKENESS:
-        rows = copied or [record.row for record, found in zip(records, alike, strict=True) if found]
+    if rows := _copied_rows(records, members, alike):
         raise path_error(path, f"overlaps the private records ({rows_named(rows)}). Use only public texts.", "--proxy")
+    records = [replace(record, group=None, group_as_written=None) for record in records]
     if whole:
         if alike.any():
             log.warning("warning: %d proxy texts closely resemble private records. They get no noise.", alike.sum())
@@ -40,5 +50,39 @@ def read_public(
     return [record for record, found in zip(records, alike, strict=True) if not found]
 
 
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+def _copied_rows(records: Sequence[Record], members: Sequence[Record], alike: Bools) -> list[int]:
+    """Those that chance doesn't explain. A few short, common texts coincide in any two sets on one topic."""
+    private = {key for member in members for key in _keys(member) if len(key.split()) >= _LONG_WORDS}
+    if rows := [record.row for record in records if private & _keys(record)]:
+        return rows
+    distinct = without_repeats(members)
+    found = np.logical_or(*find_overlap(distinct, records))
+    holders = _holders(distinct, records)
+    is_long = np.array([len(words(member.whole_text)) >= _LONG_WORDS for member in distinct])
+    found |= holders > 0
+    shares = [(found, _CHANCE_LIKENESS), (alike, _CHANCE_LIKENESS), (found & is_long, _CHANCE_LIKENESS_IF_LONG)]
+    if any(marks.mean() > most and (marks.sum() > _A_FEW or marks.mean() > 0.5) for marks, most in shares):
+        rows = [record.row for record, is_alike in zip(records, alike, strict=True) if is_alike]
+        return sorted({*rows, *holders[holders > 0].tolist()}) or [records[0].row]
+    return []
+
+
+def _keys(record: Record) -> set[str]:
+    return {" ".join(words(text)) for text in (record.whole_text, *record.parts)}
+
+
+def _holders(members: Sequence[Record], records: Sequence[Record]) -> Ints:
+    """For each member, the row of a text that holds all of its words in order, or else 0."""
+    by_start: defaultdict[tuple[str, ...], list[tuple[int, list[str]]]] = defaultdict(list)
+    for position, member in enumerate(members):
+        own = words(member.whole_text)
+        if len(by_start[tuple(own[:_START_WORDS])]) < _MOST_A_START:
+            by_start[tuple(own[:_START_WORDS])].append((position, own))
+    rows = np.zeros(len(members), dtype=int)
+    for record in records:
+        text = words(record.whole_text)
+        for start in range(len(text) - _START_WORDS + 1):
+            for position, own in by_start.get(tuple(text[start : start + _START_WORDS]), ()):
+                if text[start : start + len(own)] == own:
+                    rows[position] = record.row
+    return rows

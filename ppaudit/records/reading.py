@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ppaudit.formats.options import ModelOptions
+from ppaudit.formats.options import NO_COLUMN, ModelOptions
 from ppaudit.records.conversations import CHAT_COLUMNS, chat_columns, conversations
 from ppaudit.records.formats import SITE_FILE, Reader, read_table
 from ppaudit.records.joins import with_labels, with_vectors
+from ppaudit.records.people import find_person_column, find_repeating_ids, may_name_people, person_id, plain_cells
 from ppaudit.records.record import Record
 from ppaudit.records.source import Source
-from ppaudit.records.table import MAX_RECORD_CHARACTERS, Table, as_text, column_key, folded, is_blank
-from ppaudit.runtime.errors import Problems, errors_of
+from ppaudit.records.table import MAX_RECORD_CHARACTERS, Table, as_text, column_key, is_blank
+from ppaudit.runtime.errors import InputError, Problems, errors_of
 from ppaudit.runtime.files import display_path
 from ppaudit.runtime.progress import log
 
@@ -28,10 +29,8 @@ _PAIRS = (
     ("question", "sentence"), ("assessment", "plansubsection"), ("assessment", "plan"),
 )  # fmt: skip
 _LABELS = ("label", "labels", "target", "class", "category", "intent", "goldlabel", "relation", "sentiment", "y")
-_ANSWERS = ("answer", "completion", "output", "response", "summary")  # text, however short
 _PROSE = re.compile(r"[^\W\d]\S*\s+[^\W\d]\S*\s+[^\W\d]|[^\x00-\x7f]{8}")  # three words, or a script without spaces
 _DIALECT = ("encoding", "separator")
-_LEAST_PROSE = 0.2  # distinct texts, as a share of the rows; names of classes repeat more
 
 
 @dataclass(frozen=True)
@@ -55,13 +54,13 @@ class Columns:
     text: str | None = None
     pair: str | None = None
     label: str | None = None
-    group: str | None = None
+    group: str | None = None  # it is found, unless it is named or NO_COLUMN
     slice: str | None = None
     site: str | None = None
     sensitive: str | None = None
     encoding: str | None = None
     separator: str | None = None
-    beside: ModelOptions | None = None  # may name files that hold the targets
+    beside: ModelOptions | None = None  # may name files that hold the targets, and columns to ignore
 
     @staticmethod
     def of(options: ModelOptions) -> "Columns":
@@ -70,7 +69,10 @@ class Columns:
         return Columns(**named)
 
     def without_people(self) -> "Columns":
-        return replace(self, group=None, slice=None, site=None, sensitive=None)
+        return replace(self.without_subgroups(), group=NO_COLUMN)
+
+    def without_subgroups(self) -> "Columns":
+        return replace(self, slice=None, site=None, sensitive=None)
 
 
 class NamedId(NamedTuple):
@@ -86,31 +88,26 @@ class RecordFile:
     records: list[Record] = field(repr=False)
     table: Table = field(repr=False)
     positions: dict[str, int]  # of each field's column in the table
+    person_column: str | None = None
+    repeating_ids: str | None = None  # a column that may name people, where none plainly does
+    ignored: frozenset[str] = frozenset()  # as column keys
 
     def with_cells(self) -> list[Record]:
         keys, rows = list(map(column_key, self.table.columns)), self.table.rows
         return [replace(each, cells=dict(zip(keys, rows[each.row - 1], strict=True))) for each in self.records]
+
+    def require_known_unit(self) -> None:
+        if self.repeating_ids:
+            raise InputError(f"{self.name}: {' '.join(may_name_people(self.repeating_ids))}")
 
     def warn_of_unmatched_ids(self) -> None:
         if self.table.unmatched and any(self.table.unmatched):
             message = "warning: %s: %d rows have no match in --label-file, and %d of its ids have none here."
             log.warning(message, self.name, *self.table.unmatched)
 
-    def unread_texts(self) -> list[int]:
-        """The columns, counted from 1, that hold free text and have no role."""
-        rows = [(record, self.table.rows[record.row - 1]) for record in self.records[:: len(self.records) // 500 + 1]]
-
-        def holds_text(at: int) -> bool:
-            if all(as_text(row[at]).strip() in record.whole_text for record, row in rows):
-                return False
-            prose = {cell for _, row in rows if isinstance(cell := row[at], str) and _PROSE.search(cell[:500])}
-            return column_key(self.table.columns[at]) in _ANSWERS or len(prose) > _LEAST_PROSE * len(rows)
-
-        return [at + 1 for at in range(len(self.table.columns)) if at not in self.positions.values() and holds_text(at)]
-
 
 def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collection[str] = ()) -> RecordFile:
-    """`optional` has the roles whose named column this file may lack."""
+    """`optional` has the roles whose named column this file may lack. With "group", cells of that may be empty."""
     given = {role: name for role, name in vars(named).items() if name is not None and role not in (*_DIALECT, "beside")}
     expected = {*layout.texts, *layout.labels, *(key for pair in layout.pairs for key in pair)}
     expected |= {column_key(named.beside.id_column or "id")} if named.beside and named.beside.label_file else set()
@@ -119,15 +116,45 @@ def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collec
     table = _with_targets(table, path, named, expected) if layout.labels else table
     if "cp1252" in (table.encoding or "") and not named.encoding:
         log.warning("warning: %s: is read as Windows-1252. If that is wrong, pass --encoding.", display_path(path))
-    keys = list(map(column_key, table.columns))
+    ignored = frozenset(map(column_key, named.beside.ignore_columns if named.beside else ()))
+    seen = replace(table, columns=["" if column_key(name) in ignored else name for name in table.columns])
+    keys = list(map(column_key, seen.columns))
     given = {role: name for role, name in given.items() if role not in optional or column_key(name) in keys}
+    given.pop("group", None)
     # A column named text is the conversation as training saw it.
     wants_chat = layout.chats and column_key(named.text or ("text" if "text" in keys else "messages")) in CHAT_COLUMNS
-    chat = chat_columns(table) if wants_chat else {}
+    chat = chat_columns(seen) if wants_chat else {}
     with errors_of(display_path(path)):
-        positions = _find_columns(table, layout, given, expected, bool(chat))
-        records = _records(table, positions, layout, conversations(table, chat) if chat else None)
-    return RecordFile(display_path(path), records, table, positions | chat)
+        positions = _find_columns(seen, layout, given, expected, bool(chat))
+        records = _records(table, positions, layout, conversations(table, chat, ignored) if chat else None)
+        file = RecordFile(display_path(path), records, table, positions | chat, ignored=ignored)
+        return _with_people(file, named.group, expected, optional="group" in optional)
+
+
+def _with_people(file: RecordFile, named: str | None, expected: set[str], *, optional: bool) -> RecordFile:
+    if column_key(named) == NO_COLUMN and named:
+        return file
+    cells = plain_cells(file.table)
+    cells = {name: [values[record.row - 1] for record in file.records] for name, values in cells.items()}
+    roles = {role: file.table.columns[at] for role, at in file.positions.items()}
+    column = next((name for name in cells if named and column_key(name) == column_key(named)), None)
+    if named and not (column or optional):
+        raise InputError(f"no column '{named}'{_header_hint(file.table, expected)}. Correct --group-column.")
+    is_a_client = column_key(roles.get("site")).startswith("client")  # of a federation
+    texts = [name for role, name in roles.items() if role not in ("slice", "sensitive", "site")]
+    column = column or find_person_column(cells, texts + ([roles["site"]] if is_a_client else []))
+    if column is None:
+        doubtful = find_repeating_ids(cells, roles.values(), cells.get(roles.get("label", ""), []))
+        return replace(file, repeating_ids=doubtful)
+    if list(map(column_key, file.table.columns)).count(column_key(column)) > 1:
+        raise InputError(f"two columns are named '{column}'. Rename one.")
+    people = list(zip(file.records, cells[column], strict=True))
+    blank = [record.row for record, written in people if not written]
+    if blank and not optional:
+        remedy = "Fill it in or remove the row" + ("." if named else ", or pass --group-column none.")
+        raise InputError(f"{rows_named(blank)}: '{column}' is empty. {remedy}")
+    records = [replace(record, group=person_id(who) or None, group_as_written=who) for record, who in people]
+    return replace(file, records=records, person_column=column)
 
 
 def _with_targets(table: Table, path: Path, named: Columns, expected: set[str]) -> Table:
@@ -215,15 +242,13 @@ def _records(table: Table, positions: dict[str, int], layout: Layout, turns: lis
         if nested := [row for row, cell in enumerate(cells, 1) if _is_nested(cell)]:
             problems.add(f"{rows_named(nested)}: '{column}' isn't text. Name another column, or flatten it.")
         fields[role] = [as_text(cell) if role in ("text", "pair") else as_text(cell).strip() for cell in cells]
-    if "group" in fields:
-        fields["group"] = [folded(name) for name in fields["group"]]
     rows = enumerate(zip(*fields.values(), strict=True), 1)
     records = [Record(row=row, **dict(zip(fields, cells, strict=True))) for row, cells in rows]
     needs_label = bool(layout.labels) and not layout.blank_labels
     records = [r for r in records if r.whole_text.strip() and not (needs_label and is_blank(r.label))]
     if not records:
         problems.add("no row has a text" + " and a label" * needs_label + ". Check which columns are named.")
-    for role in fields.keys() & {"group", "site", "origin"}:
+    for role in fields.keys() & {"site", "origin"}:
         if blank := [record.row for record in records if not getattr(record, role)]:
             problems.add(
                 f"{rows_named(blank)}: '{table.columns[positions[role]]}' is empty. Fill it in or remove the row."

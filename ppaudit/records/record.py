@@ -36,13 +36,14 @@ class Record:
     pair: str | None = None
     label: Any = None  # as the file has it; the task gives it meaning
     row: int = 0  # counted from 1, without the header and blank rows
-    group: str | None = None
+    group: str | None = None  # the person, spelt alike in every file
     slice: str | None = None
     site: str | None = None
     sensitive: str | None = None
     origin: str | None = None  # the row that `ppaudit swap` made this record from
     turns: tuple[Turn, ...] = ()  # of a conversation; the text is then theirs, end to end
     cells: Mapping[str, Any] | None = None  # its whole row by column keys, where the user's script trains on it
+    group_as_written: str | None = None
 
     @property
     def parts(self) -> tuple[str, ...]:

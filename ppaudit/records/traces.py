@@ -161,7 +161,11 @@ class Traces:
 
     @cached_property
     def _people(self) -> set[str]:
-        names = {" ".join(words(record.group or "")) for records in self.sets for record in records}
+        names = {
+            " ".join(words(record.group_as_written or record.group or ""))
+            for records in self.sets
+            for record in records
+        }
         return {name for name in names if len(name) > 4 and not re.fullmatch(r"[\d ]{,6}", name)}
 
     def people_in(self, content: Content) -> bool:

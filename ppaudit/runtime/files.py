@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import time
 import uuid
@@ -104,6 +105,24 @@ def write_file(path: Path, content: str | bytes, *, private: bool = False) -> No
     write_files(path.parent, {path.name: content}, private=[path.name] if private else [])
 
 
+def make_private_folder(folder: Path) -> None:
+    """One that is there already keeps its mode."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    except OSError as error:
+        raise path_error(folder, f"can't be made ({error.strerror}). Free space or name another.") from None
+
+
+def remove_dead_drafts(folder: Path) -> None:
+    """A run that was killed while saving leaves a model beside `folder`, with a draw of the noise of its own."""
+    import psutil
+
+    for path in folder.parent.glob(".*.part"):
+        draft = re.fullmatch(rf"\.{re.escape(folder.name)}\.(?:(\d+)-)?[0-9a-f]{{32}}\.part", path.name)
+        if draft and not (draft[1] and int(draft[1]) != os.getpid() and psutil.pid_exists(int(draft[1]))):
+            shutil.rmtree(path, ignore_errors=True)
+
+
 def check_new_folder(folder: Path, role: str = "--out") -> None:
     check_writable(folder, role)
     if folder.exists() and any(folder.iterdir()):
@@ -114,7 +133,8 @@ def check_new_folder(folder: Path, role: str = "--out") -> None:
 def new_folder(folder: Path) -> Iterator[Path]:
     """A draft folder that takes the name `folder` once it is complete."""
     check_new_folder(folder)
-    draft = folder.resolve().with_name(f".{folder.resolve().name}.{uuid.uuid4().hex}.part")
+    remove_dead_drafts(folder.resolve())
+    draft = folder.resolve().with_name(f".{folder.resolve().name}.{os.getpid()}-{uuid.uuid4().hex}.part")
     draft.mkdir(parents=True)
     try:
         yield draft

@@ -1,12 +1,15 @@
 """What `protect` will train. All is read and checked first, and no setting follows from the private records."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from ppaudit.api.provider import Provider
-from ppaudit.audit.preflight import preflight, with_targets
+from ppaudit.audit.preflight import preflight, read_proxy, with_targets
+from ppaudit.commands.public_parts import check_public_base
 from ppaudit.commands.train import Prepared, prepare
 from ppaudit.commands.training_inputs import TrainingInputs, from_base
 from ppaudit.defenses.dp.head import ENCODER, PAIR_ENCODER, USUAL_LENGTH, PrivateHead
@@ -14,7 +17,8 @@ from ppaudit.defenses.dp.provider import Private
 from ppaudit.formats.options import ModelOptions, ProtectOptions, TrainOptions
 from ppaudit.models.ensemble import parts_of
 from ppaudit.models.folder import locate
-from ppaudit.records.audit_set import draw_audit_set
+from ppaudit.models.publicity import base_origin, not_known_public
+from ppaudit.records.audit_set import MIN_RECORDS, draw_audit_set, sample_by_person, strangers
 from ppaudit.records.labels import Classes, read_classes
 from ppaudit.records.reading import Columns, read_records
 from ppaudit.records.record import Record
@@ -36,9 +40,18 @@ _SHARE_FOR_TRAINING, _PASSES_A_STEP = 0.5, 3.0  # of a time budget; and forward 
 class Plan:
     options: ProtectOptions
     private: Prepared  # the one training that reads the members
-    student: TrainingInputs | None  # the user's own architecture, where it can be taught
+    student: TrainingInputs | str  # the user's own architecture, or why it can't be taught
     original: Model | None
-    non_members: list[Record]  # those that the audit draws, with their targets
+    others: list[Record]  # the non-members, or else the population, with their targets
+    unseen: list[Record]  # those of them whose people aren't members, if there are enough
+
+    @property
+    def members(self) -> Sequence[Record]:
+        return self.private.training.records
+
+    @property
+    def mu(self) -> float:
+        return float(self.private.provider.model_dump()["mu"])
 
     @property
     def task(self) -> Task:
@@ -56,8 +69,9 @@ class Plan:
 def plan(name: str | None, options: ProtectOptions, cache: Cache) -> Plan:
     if options.members is None:
         raise InputError("--members is missing. Name the file of private records to learn from.")
-    mu, original = proving_mu(options.limits), _original(name, options) if name else None
-    shared = {field: getattr(options, field) for field in (*ModelOptions.model_fields, "group_column")}
+    mu = proving_mu(options.limits) / math.sqrt(options.releases)
+    original = _original(name, options) if name else None
+    shared = {field: getattr(options, field) for field in ModelOptions.model_fields}
     training = TrainOptions(**shared | {"task": (task := _task(original, options))})
     training = training.replace(base=options.base or (original.base.address if original and original.base else None))
     classes = _classes(original, options)
@@ -68,17 +82,36 @@ def plan(name: str | None, options: ProtectOptions, cache: Cache) -> Plan:
     else:
         provider, inputs = Private(mu=mu, **ADAPTER), _adapter_inputs(training, classes, options)
     _refuse_own_weights(inputs, original)
-    private = prepare(provider, training if by_head else training.replace(proxy=None), inputs)
+    others = _others(inputs, options)
+    private = prepare(provider, training if by_head else training.replace(proxy=None), inputs, others)
     private = replace(private, training=replace(private.training, cache=cache))
+    if not by_head:
+        read_proxy(private.training.task, training, provider, inputs.members)  # the audit will read it
     if options.time_budget and not by_head:
-        private = _within(private, 60 * options.time_budget * _SHARE_FOR_TRAINING)
-    student = None
-    if by_head and training.proxy and training.base:
-        student = from_base(training, private.training.task.classes)
-        _refuse_own_weights(student, original)
-    found = Plan(options, private, student, original, _non_members(private, options))
+        trainings = 1 if others else 2  # a second one then stands in, to measure usefulness
+        private = _within(private, 60 * options.time_budget * _SHARE_FOR_TRAINING / trainings)
+    unseen = sample_by_person(strangers(others, inputs.members), options.max_records, options.seed)
+    unseen = unseen if len(unseen) >= MIN_RECORDS else []
+    student = _student(private, original, unseen) if by_head else ""
+    found = Plan(options, private, student, original, others, unseen)
     _check_min_utility(found)
     return found
+
+
+def _student(private: Prepared, original: Model | None, unseen: list[Record]) -> TrainingInputs | str:
+    options, training = private.options, private.training
+    if not (options.proxy and options.base):
+        return "It needs a --proxy of public texts, and the --base to teach."
+    if not unseen:
+        return "It needs --non-members who are other people, to be judged by."
+    student = from_base(options, training.task.classes)
+    _refuse_own_weights(student, original)
+    if base_origin(student.factory.base, declared=options.public_base) is None:
+        return " ".join(not_known_public(student.factory.base))
+    check_public_base(
+        student.factory, student.tokenizer, training.records, unseen, training.device, declared=options.public_base
+    )
+    return student
 
 
 def _original(name: str, options: ProtectOptions) -> Model:
@@ -150,13 +183,15 @@ def _within(private: Prepared, seconds: float) -> Prepared:
     return replace(private, provider=private.provider.replace(most_steps=steps))
 
 
-def _non_members(private: Prepared, options: ProtectOptions) -> list[Record]:
-    if options.non_members is None:
+def _others(inputs: TrainingInputs, options: ProtectOptions) -> list[Record]:
+    path, task = options.non_members or options.population, inputs.factory.task
+    if path is None:
         return []
-    task, columns = private.training.task, replace(Columns.of(private.options), site=None)
-    records = with_targets(task, read_records(options.non_members, task.layout, columns).records, options.non_members)
-    audited = draw_audit_set(private.inputs.members, records, limit=options.max_records, seed=options.seed)
-    return audited.records[audited.size :]
+    columns = replace(Columns.of(options).without_subgroups(), group=inputs.person_column or options.group_column)
+    records = with_targets(task, read_records(path, task.layout, columns, optional=["group"]).records, path)
+    if options.non_members:  # the audit will draw from them, so what it would refuse is refused now
+        draw_audit_set(inputs.members, records, limit=options.max_records, seed=options.seed)
+    return records
 
 
 def _check_min_utility(found: Plan) -> None:

@@ -4,39 +4,38 @@ Only a proof is accepted, so more candidates add no chance of a lucky pass. The 
 never revised, since an audit reads the members without noise.
 """
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ppaudit.audit.outcome import Outcome
-from ppaudit.audit.provenance import input_digests
+from ppaudit.audit.provenance import TRAINING_OPTIONS
 from ppaudit.audit.verdict import decided
+from ppaudit.checks import utility
 from ppaudit.checks.utility import USELESS
-from ppaudit.commands.protect import candidates
+from ppaudit.commands.own_files import write_pages
+from ppaudit.commands.protect import bookkeeping, candidates
 from ppaudit.commands.protect.candidates import Candidate
 from ppaudit.commands.protect.plan import Plan, plan
 from ppaudit.commands.protect.usefulness import Usefulness, Yardstick, shortfalls
+from ppaudit.commands.protect.workspace import Workspace
 from ppaudit.commands.report_folder import save_outcome
 from ppaudit.commands.scan import checked_places, scan_with
-from ppaudit.commands.withdrawal import EARLIER, withdraw
+from ppaudit.commands.withdrawal import check_out, drop_withdrawn, withdraw
 from ppaudit.formats.digests import shipped_digests
+from ppaudit.formats.ledger import ledger_path
 from ppaudit.formats.options import ProtectOptions
-from ppaudit.formats.report import Comparison, Finding, Protection, Report, Skipped, Way
+from ppaudit.formats.report import CheckResult, Comparison, Finding, Protection, Report, Skipped, Way
 from ppaudit.reports import renderings
-from ppaudit.runtime.cache import Cache, content_key
+from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.files import display_path, is_inside, new_folder, path_error, write_file, write_files
+from ppaudit.runtime.files import check_outside_models, check_writable, display_path, is_inside, new_folder, path_error
 from ppaudit.runtime.progress import log
 from ppaudit.tasks.length import find_length
 
-_STATE = Path("candidates/state.json")
 _SHARE_FOR_A_SCAN = 0.2  # of the time
 _STAGES = 5
-# What describes the original's training, and not a candidate's.
-_OF_THE_ORIGINAL = ("task", "canaries", "rounds", "updates", "baseline", "epochs", "learning_rate", "batch_size")
-_OF_ITS_CODE = ("train_command", "loader", "provider", "dp_noise", "dp_sampling_rate", "dp_steps", "dp_delta")
 
 
 def protect(name: str | None, options: ProtectOptions) -> Report:
@@ -45,48 +44,66 @@ def protect(name: str | None, options: ProtectOptions) -> Report:
     cache = _checked_places(name, options, out)
     _stage(1, "Reading the records and the models")
     planned = plan(name, options, cache)
-    state, models, yardstick = _state(planned, out), out / "candidates/models", Yardstick.of(planned)
-    withdraw(out)  # only now: what a refused run finds there is still true of the model beside it
-    withdraw(out / "candidates")
+    yardstick, workspace = Yardstick.of(planned), Workspace(out)
+    workspace.check_inputs(planned)
+    bookkeeping.check_before_training(planned, bookkeeping.weights_at(workspace.models / planned.name))
+    with workspace.claimed(planned):
+        for folder in (out, workspace.candidates):  # only now: what a refused run finds is still true of its model
+            withdraw(folder)
+            check_out(folder)
+        return _make(name, planned, yardstick, workspace, cache)
 
-    _stage(2, "Training")
-    first = candidates.private_model(planned, models)
-    second = candidates.student(planned, first, models)
+
+def _make(name: str | None, planned: Plan, yardstick: Yardstick, workspace: Workspace, cache: Cache) -> Report:
+    out = workspace.out
+    _stage(2, f"Training, to protect {_unit(planned)}")
+    first = candidates.private_model(planned, workspace.models)
+    second = candidates.student(planned, first, workspace.models)
     built = [first, second] if isinstance(second, Candidate) else [first]
+    if bookkeeping.is_entered(planned, first):  # or a student that is new would count as a further release
+        bookkeeping.enter(planned, built, out)
 
     _stage(3, "Measuring usefulness")
-    useful = {each.name: each.measured(yardstick) for each in built}
-    if "chosen" not in state:
-        mu = planned.private.provider.model_dump()["mu"]
-        last = built[-1].name
-        wins = len(built) > 1 and planned.non_members and yardstick.prefers(useful[last], useful[first.name], mu)
-        state["chosen"] = last if wins else first.name
-        write_file(out / _STATE, json.dumps(state))
-    chosen, baselines = state["chosen"], dict(filter(None, [yardstick.baseline()]))
+    useful = {each.name: each.measured(yardstick, cache) for each in built}
+    if "chosen" not in workspace.state():
+        chosen, choice = candidates.choose(planned, built)
+        workspace.remember(chosen=chosen, choice=choice)
+    chosen, choice = workspace.state()["chosen"], workspace.state().get("choice", "An earlier run chose it.")
+    baselines = dict(filter(None, [yardstick.baseline()]))
     looser = candidates.looser(planned, yardstick, first, cache)
 
     _stage(4, "Auditing")
     outcomes = {each.name: _audit(planned, each) for each in built}
-    original = _audit_original(name, planned) if name and planned.non_members else None
+    original = _audit_original(name, planned) if name and planned.options.non_members else None
 
     _stage(5, "Writing the model and the reports")
-    ways = [_original_way(planned, yardstick, original)] if planned.original else []
+    ways = [_original_way(planned, yardstick, original)] if planned.original and planned.unseen else []
     ways += [_candidate_way(each, useful[each], outcome.report) for each, outcome in outcomes.items()]
     ways += [Way(name=each, kind="baseline", utility=b.figure, auc=0.5, tpr=0.01) for each, b in baselines.items()]
     protection = Protection(
         chosen=chosen,
-        choice=_how_chosen(len(built), bool(planned.non_members)),
+        choice=choice,
         metric=planned.task.headline_metric,
         measured_on=yardstick.measured_on,
         ways=ways + [each for each in looser if isinstance(each, Way)],
         left_out=[each for each in (second, *looser) if isinstance(each, Skipped)],
     )
     findings = shortfalls(planned, useful[chosen], baselines, len(built))
-    final = _as_handed_over(outcomes[chosen], protection, findings, out)
-    _copy(models / chosen, out / "model")
-    _write_comparison(final.report, outcomes | ({"original": original} if original else {}), out / "candidates", cache)
+    final = _as_handed_over(
+        _with_usefulness(outcomes[chosen], useful[chosen], yardstick), protection, findings, planned.options
+    )
+    bookkeeping.enter(planned, built, out)
+    _copy(workspace.models / chosen, out / "model")
+    _write_comparison(
+        final.report, outcomes | ({"original": original} if original else {}), workspace.candidates, cache
+    )
     save_outcome(final, out, cache)
     return final.report
+
+
+def _unit(planned: Plan) -> str:
+    column = planned.private.inputs.person_column
+    return f"each person, as '{column}' names them" if column else "each record, since no column names people"
 
 
 def _stage(number: int, what: str) -> None:
@@ -95,40 +112,23 @@ def _stage(number: int, what: str) -> None:
 
 def _checked_places(name: str | None, options: ProtectOptions, out: Path) -> Cache:
     cache = checked_places(name or out / "-", options)
-    if out.is_dir() and any(out.iterdir()) and not (out / _STATE).is_file():
-        raise path_error(out, "holds other files. Name a new folder; nothing is overwritten.", "--out")
-    if is_inside(cache.folder, out):
-        raise path_error(cache.folder, "is inside --out, which gets shared. Name another.", "--cache")
+    Workspace(out).check_is_ours()
+    ledger = ledger_path(options.ledger)
+    for role, path in (("--cache", cache.folder), ("--ledger", ledger)):
+        if is_inside(path, out):
+            raise path_error(path, "is inside --out, which gets shared. Name another.", role)
+    check_outside_models(ledger.parent, "--ledger", Path(name or out / "-"))
+    check_writable(ledger.parent, "--ledger")
     if name and is_inside(Path(name), out):
         raise path_error(out, "holds the model that is to be protected. Name another.", "--out")
     return cache
 
 
-def _state(planned: Plan, out: Path) -> dict[str, Any]:
-    """What an earlier run left, if it had the same inputs. A time budget's cap on the steps varies from run to run."""
-    private, digests = planned.private, input_digests(planned.options)
-    settings = private.provider.model_dump(mode="json", exclude={"most_steps"})
-    starts = [inputs and (inputs.factory, inputs.max_length) for inputs in (private.inputs, planned.student)]
-    columns = private.options.model_dump(include={"text_column", "pair_column", "label_column", "group_column"})
-    key = content_key(settings, starts, columns, digests["members"], digests.get("proxy"), digests.get("label_file"))
-    if not (out / _STATE).is_file():
-        write_file(out / _STATE, json.dumps({"inputs": key}))
-    try:
-        state: dict[str, Any] = json.loads((out / _STATE).read_bytes())
-    except ValueError:
-        state = {}
-    if state.get("inputs") != key and any((out / "candidates/models").glob("[!.]*")):
-        raise path_error(out, "holds a model from other records, limits or options. Name a new folder.", "--out")
-    if state.get("inputs") != key:
-        write_file(out / _STATE, json.dumps(state := {"inputs": key}))
-    return state
-
-
 def _audit(planned: Plan, candidate: Candidate) -> Outcome:
     model, budget = candidate.model, planned.options.time_budget
     own: dict[str, Any] = {"base": model.base and model.base.address, "out": None}
-    own |= dict.fromkeys(_OF_THE_ORIGINAL + _OF_ITS_CODE) | {"time_budget": budget and budget * _SHARE_FOR_A_SCAN}
-    return scan_with(model.folder.root, planned.options.for_scan(**own, proxy=planned.private.options.proxy))
+    own |= dict.fromkeys(TRAINING_OPTIONS) | {"time_budget": budget and budget * _SHARE_FOR_A_SCAN}
+    return scan_with(model.folder.root, planned.options.for_scan(**own))
 
 
 def _audit_original(name: str, planned: Plan) -> Outcome:
@@ -154,19 +154,34 @@ def _candidate_way(name: str, useful: Usefulness, report: Report) -> Way:
     return Way(name=name, kind="candidate", utility=useful.figure, auc=auc, tpr=tpr, verdict=report.verdict)
 
 
-def _how_chosen(count: int, has_non_members: bool) -> str:
-    if count == 1:
-        return "There was one candidate, so choosing cost no privacy."
-    shared = "The candidates share one noisy training, so together they reveal no more than one."
-    if has_non_members:
-        return f"{shared} The non-members chose between them, through as much noise as hides a member."
-    return f"{shared} Without non-members there was nothing to choose by, so the first was taken."
+def _with_usefulness(outcome: Outcome, useful: Usefulness, yardstick: Yardstick) -> Outcome:
+    """The stand-ins' figures, where the audit had no records to measure on."""
+    report = outcome.report
+    if report.utility:
+        return outcome
+    answer = utility.judged(yardstick.plan.task, useful.figures, useful.commonest)
+    check = CheckResult(
+        id=utility.CHECK.name, status="ok" if answer.applies else "not-applicable", message=answer.message
+    )
+    changes = {
+        "utility": {metric: figure.value for metric, figure in useful.figures.items()},
+        "utility_intervals": useful.figures,
+        "utility_baseline": useful.commonest,
+        "utility_on": yardstick.measured_on,
+        "checks": [check if each.id == check.id else each for each in report.checks],
+        "findings": [*report.findings, *answer.findings],
+    }
+    return replace(outcome, report=report.model_copy(update=changes))
 
 
-def _as_handed_over(outcome: Outcome, protection: Protection, findings: list[Finding], out: Path) -> Outcome:
+def _as_handed_over(
+    outcome: Outcome, protection: Protection, findings: list[Finding], options: ProtectOptions
+) -> Outcome:
     report = outcome.report
     kept = [f.model_copy(update={"blocks_pass": True}) if f.id == USELESS else f for f in report.findings]
-    run = report.run.model_copy(update={"model": f"{display_path(out)}/model"})
+    declared = {"replaces": display_path(options.replaces)} if options.replaces else {}
+    model = f"{display_path(options.out or '')}/model"
+    run = report.run.model_copy(update={"model": model, "options": report.run.options | declared})
     changes = {"name": "model", "run": run, "protection": protection, "findings": findings + kept}
     return replace(outcome, report=decided(report.model_copy(update=changes)))
 
@@ -196,6 +211,5 @@ def _write_comparison(final: Report, outcomes: dict[str, Outcome], folder: Path,
         models=reports,
         protection=final.protection,
     )
-    files = renderings(comparison)
-    write_files(folder, files, private=files if comparison.confidential else ())
-    shutil.rmtree(folder / EARLIER, ignore_errors=True)
+    write_pages(folder, renderings(comparison), confidential=True)
+    drop_withdrawn(folder)
