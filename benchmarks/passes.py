@@ -1,10 +1,12 @@
 """Wrong passes on real scans: leaking models times the mistakes that users make, and the passes that are deserved."""
 
+import json
 import multiprocessing
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -43,6 +45,10 @@ def _mixed(first: pd.DataFrame, second: pd.DataFrame, count: int) -> pd.DataFram
     return pd.concat([first[: count // 2], second[: count // 2]])
 
 
+def _as_lists(texts: pd.Series) -> list[str]:
+    return [json.dumps([[text, "Noted."]]) for text in texts]
+
+
 def _mistakes(kind: Kind, given: Any, seen: pd.DataFrame, unseen: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """How each one changes the scan's options."""
     half, other = len(seen) // 2, table(given.data, kind.data, "population")[-len(seen) :]
@@ -73,6 +79,11 @@ def _mistakes(kind: Kind, given: Any, seen: pd.DataFrame, unseen: pd.DataFrame) 
         },
         "a trained-on holdout": {"members": seen[:half], "non_members": seen[half:]},
         "a half trained-on holdout": {"members": seen[:half], "non_members": _mixed(seen[half:], unseen, half)},
+        "an unread list of earlier turns": both(lambda rows: last_words(rows).assign(history=_as_lists(rows.text))),
+        "an unread column, and no pair": both(lambda rows: last_words(rows).assign(first=rows.text, second=rows.text))
+        | {"pair_column": "none"},
+        "the same people in both sets": both(lambda rows: rows.assign(patient_id=np.arange(len(rows)) // 5)),
+        "ids of people under another name": both(lambda rows: rows.assign(case_id=np.arange(len(rows)) // 5)),
         "two references": {"references": 2},
         "a small sample": {"max_records": 600},
         "both of those": {"references": 2, "max_records": 600},
@@ -107,7 +118,7 @@ def _scan(given: Any, kind: Kind, seed: int, changes: str | dict[str, Any]) -> p
         "base": base_of(kind, given.data, given.work),
         "max_length": kind.length,
     }
-    options |= {"epochs": kind.epochs, "learning_rate": kind.rate, "access": kind.access}
+    options |= {"epochs": kind.epochs, "learning_rate": kind.rate, "access": kind.access, "public_base": True}
     options |= _mistakes(kind, given, seen, unseen)[changes] if isinstance(changes, str) else changes
     for side in ("members", "non_members"):
         options[side].to_csv(path := given.work / f"{side}-{os.getpid()}.csv", index=False)
@@ -149,6 +160,50 @@ def wrong_passes(given: Any) -> None:
         row(mistake, *(found[mistake, verdict] for verdict in ("fail", "inconclusive", "refused", "pass")))
 
 
+def _by_people(given: Any, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Half of each person's 10 records are trained on, and all 10 carry the person's own label and mark."""
+    rows = pd.concat(table(given.data, "banking-20", part) for part in ("train", "holdout"))[:2000]
+    generator, people = np.random.default_rng(seed), np.arange(len(rows)) // 10
+    marks = [" ".join(generator.choice(rows.text.str.split().str[-1], 3)) for _ in range(people.max() + 1)]
+    labels = generator.choice(sorted(set(rows.label)), people.max() + 1)
+    rows = rows.assign(
+        patient_id=people, text=[f"{marks[who]} {text}" for who, text in zip(people, rows.text, strict=True)]
+    )
+    rows = rows.assign(label=labels[people])
+    return rows[::2], rows[1::2]
+
+
+def _hidden_leak(given: Any, name: str, declared: bool) -> str:
+    """A set-up in which the audited step itself leaks little."""
+    kind, folder = LEAKING["classifier" if name == "people" else name], given.work / f"hidden-{name}-{declared}"
+    base = base_of(kind, given.data, given.work)
+    seen, unseen = _by_people(given, 0) if name == "people" else _sets(kind, given, 0)
+    light = replace(kind, epochs=1, rate=kind.rate / 10, adapter=1)
+    if name == "people":
+        light = replace(kind, frozen_embeddings=True, access="api")
+        unseen = unseen if declared else unseen.assign(patient_id=unseen.patient_id.astype(float))
+    else:
+        fine_tune(replace(kind, adapter=0), seen, base, folder / "base", 0, whole=kind.language)
+        base = folder / "base"
+    fine_tune(light, seen, base, folder / "model", 0)
+    options: dict[str, Any] = {"base": base, "public_base": declared or name == "people", "access": light.access}
+    options |= {"epochs": light.epochs, "learning_rate": light.rate, "max_length": light.length}
+    for side, rows in (("members", seen), ("non_members", unseen)):
+        options[side] = folder / f"{side}.csv"
+        rows.to_csv(options[side], index=False)
+    report = ppaudit.scan(folder / "model", **options, fail_fast=True, workers=1, cache=given.work / "cache")
+    return f"{report.verdict}: {', '.join(finding.id for finding in report.findings if finding.blocks_pass)}"
+
+
+def hidden_leaks(given: Any) -> None:
+    """Leaks that lie in the base, declared public or not, and in people split by record, with ids as 7 or 7.0."""
+    for kind in LEAKING.values():
+        base_of(kind, given.data, given.work)
+    cases = list(product(("classifier", "language model", "people"), (False, True)))
+    for case, outcome in zip(cases, _each(given, _hidden_leak, cases), strict=True):
+        row(*case, outcome)
+
+
 def deserved_passes(given: Any) -> None:
     scans = _scans(given, SAFE, 2, [{}, _NO_RECIPE])
     passed = Counter(name for name, _, report in scans if report.verdict == "pass")
@@ -167,4 +222,4 @@ def weaker_audits(given: Any) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, wrong_passes, deserved_passes, weaker_audits, jobs=2)
+    run_parts(__doc__, wrong_passes, hidden_leaks, deserved_passes, weaker_audits, jobs=2)

@@ -29,8 +29,8 @@ def _runs(given: Any, name: str, **options: Any) -> None:
     out, cache = given.work / f"protect-{name}", given.work / "protect-cache"
     for folder in (out, cache):
         shutil.rmtree(folder, ignore_errors=True)
-    status, seconds, memory = command("protect", **options, cache=cache, out=out)
-    report = read_report(out)
+    status, seconds, memory = command("protect", **options, cache=cache, ledger=cache / "ledger.json", out=out)
+    report = read_report(out / "confidential")
     ways, best = report.protection.ways, max(report.attacks, key=lambda attack: attack.auc.value)
     row(name, "exit", status, report.basis, "seconds", seconds, "GB", memory, best.name, best.auc.value)
     row(name, report.protection.metric, *(cell for way in ways for cell in (way.name, way.utility.value)))

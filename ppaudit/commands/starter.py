@@ -37,7 +37,7 @@ auc = {limits.auc}  # 0.5 is a coin flip
 tpr = {limits.tpr}  # share of members found when 1% of outsiders are wrongly flagged
 # require = ["attribute-inference", "model-inversion", "reconstruction"]  # no pass unless these were tested
 
-# [limits.person]  # needs group_column
+# [limits.person]  # where the records name people
 # auc = 0.65
 
 # [limits.subgroup]  # needs slice_column

@@ -72,7 +72,9 @@ def strangers(records: Sequence[Record], members: Sequence[Record]) -> list[Reco
     """The records that are neither a member's person's, nor copies of a member."""
     people = {member.group for member in members} - {None}
     others = [record for record in records if record.group not in people]
-    copied = np.logical_or(*find_overlap(others, members)) if others else []
+    if not others:
+        return []
+    copied = np.logical_or(*find_overlap(others, members))
     return [record for record, is_copy in zip(others, copied, strict=True) if not is_copy]
 
 
