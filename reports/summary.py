@@ -20,7 +20,6 @@ CHECKS = {
     "folder": "The files hold no records",
     "length": "Long records were fully tested",
     "manifest": "Its build log fits the model",
-    "measurements": "No confidential test stands against it",
     "members": "The right records were tested",
     "people": "It is judged by person",
     "proof": "A proof keeps it within the limits",
@@ -84,7 +83,8 @@ def _tick(report: Report, check: CheckResult) -> Tick:
     unsearched = check.id == "folder" and "members" not in report.run.options
     unread = check.id == "weights" and not (report.attacks or standing_proof(report))
     status = "not-run" if check.status == "ok" and (unsearched or unread) else check.status
-    return Tick(CHECKS.get(check.id, check.id), status)
+    label = "No confidential test stands against it" if check.id == "measurements" else CHECKS.get(check.id, check.id)
+    return Tick(label, status)
 
 
 def _proved(report: Report) -> Bound | None:

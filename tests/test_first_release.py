@@ -57,7 +57,7 @@ def test_the_report_renders_with_the_same_card(stored_files, cli):
 
 
 def test_the_model_still_passes_by_its_manifest_config_and_waiver(stored_files):
-    report = ppaudit.scan("model", baseline="report.json", workers=1)
+    report = ppaudit.scan("model", baseline="report.json", workers=1, public_base=True)
     assert report.exit_status == 0 and report.references.source == "manifest"
     assert [status(report, name) for name in ("manifest", "folder", "baseline")] == ["ok", "waived", "ok"]
     earlier = ppaudit.Report.model_validate_json(Path("report.json").read_text())

@@ -40,6 +40,7 @@ def audit_people(subject: Subject, attacks: Sequence[Attack], raw: Curves, adjus
     reasons = {
         "fail": "An attacker who pools a person's records can tell whether they were in training.",
         "pass": "No attack on a person's pooled records is above the limits.",
-        "inconclusive": doubt or "There are too few people to settle it: a pass takes about 500 in each set.",
+        "inconclusive": doubt
+        or f"{min(members, outsiders):,} people in each set don't settle it: a pass takes 500 or more.",
     }
     return People(verdict=verdict, reason=reasons[verdict], members=members, non_members=outsiders, attacks=results)

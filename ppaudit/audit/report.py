@@ -13,7 +13,6 @@ from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.provenance import describe_run
 from ppaudit.audit.verdict import decided
 from ppaudit.checks import run_checks
-from ppaudit.checks.effort import PARTLY_DECODED
 from ppaudit.formats.digests import shipped_digests
 from ppaudit.formats.policy import OF_STRAY_FILES
 from ppaudit.formats.report import WITHHELD, Data, Exposed, Finding, Hardening, Report, Skipped, strongest
@@ -59,7 +58,7 @@ def outcome_of(subject: Subject, results: Measured | None) -> Outcome:
     columns = {"is_member": audited.is_member, "row": rows, "cluster": audited.clusters}
     scores = {name: curve.scores for name, curve in results.raw.items()}
     complete = not (results.out_of_time or (options.time_budget and audited.is_sampled_down))
-    complete &= all(finding.id != PARTLY_DECODED for finding in findings)  # another day's disk may have room
+    complete &= all(finding.id != "partly-decoded" for finding in findings)  # another day's disk may have room
     return Outcome(decided(report), columns, scores, results.utility_draws, complete, dict(results.by_record))
 
 

@@ -2,7 +2,6 @@
 
 from ppaudit.api.check import Answer, Check, Measured, Results, does_not_apply, note
 from ppaudit.api.subject import Subject
-from ppaudit.checks.people import IN_BOTH
 from ppaudit.formats.policy import WAIVABLE
 from ppaudit.formats.report import CheckResult, Finding
 from ppaudit.runtime.plugins import listed_in
@@ -40,7 +39,7 @@ def run_checks(subject: Subject, results: Measured | None) -> tuple[list[CheckRe
 
 def _rank(finding: Finding) -> tuple[int, bool]:
     """People on both sides come first, since other doubts follow from that."""
-    return ("high", "medium", "low").index(finding.severity), finding.id != IN_BOTH
+    return ("high", "medium", "low").index(finding.severity), finding.id != "people-in-both"
 
 
 def _result(check: Check, answer: Answer, findings: list[Finding]) -> CheckResult:

@@ -14,7 +14,6 @@ FEWER_REFERENCES = (0.02, 0.015)
 SMALLER_SAMPLE = (0.01, 0.01)
 # Likewise over `benchmarks/unread.py`. Experts have no measured figure, so they block.
 UNREAD = {"further layers": (0.01, 0.01), "the output table": (0.005, 0.005)}
-PARTLY_DECODED = "partly-decoded"
 _PROTECT = "use `ppaudit protect`, whose proof needs no attack"
 
 
@@ -67,7 +66,7 @@ def _close(attacks: Sequence[AttackResult], limits: RocLimits, auc: float, tpr: 
 def _undecoded(decoded: Coverage) -> Iterator[Finding]:
     if "experts" in decoded.unread:
         message = "Training changed the weights of experts, which no attack here reads."
-        yield blocker(PARTLY_DECODED, message, f"Share only its answers, with --access api, or {_PROTECT}.")
+        yield blocker("partly-decoded", message, f"Share only its answers, with --access api, or {_PROTECT}.")
     if not decoded.has_every_token:
         message = "The attacks on the weights didn't read every token of every member, as an attacker could."
         room = f"{decoded.bytes_needed / 1e9:,.1f} GB free for each worker and one more"

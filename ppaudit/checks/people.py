@@ -5,7 +5,6 @@ from ppaudit.api.subject import Subject
 from ppaudit.records.people import may_name_people
 from ppaudit.records.table import column_key
 
-IN_BOTH = "people-in-both"
 _SPLIT = "Split by person with `ppaudit split`, and train again on its members."
 
 
@@ -23,7 +22,7 @@ def run(subject: Subject, results: object) -> Answer:
         return does_not_apply("The records name no people.")
     if count := subject.audited.counts.people_in_both:
         message = f"{count:,} people have records in both sets. Their non-members aren't outsiders, which hides a leak."
-        return blocked(IN_BOTH, message, _SPLIT)
+        return blocked("people-in-both", message, _SPLIT)
     if len(subject.people) == len(subject.members):
         return ok("Each person has one record.")
     assert results.people is not None

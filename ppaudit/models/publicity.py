@@ -16,10 +16,13 @@ _SECONDS = 10
 
 def base_origin(base: ModelFolder, *, declared: bool) -> BaseOrigin | None:
     """None where the base isn't known to be public."""
+    from huggingface_hub import get_token
+
     if base.from_hub and _is_public(base.name):
         return "hub"
-    if any(_has_weights_of(base, model) and _is_public(model.name) for model in hub_models_like(base)):
-        return "hub-weights"
+    for model in () if base.from_hub else _hub_models_like(base):
+        if _has_weights_of(base, model) and (get_token() is None or _is_public(model.name)):
+            return "hub-weights"
     return "declared" if declared else None
 
 
@@ -29,7 +32,7 @@ def not_known_public(base: ModelFolder) -> tuple[str, str]:
     return doubt, "Name the public model on the hub or, if this one never saw private records, pass --public-base."
 
 
-def hub_models_like(base: ModelFolder) -> Iterator[ModelFolder]:
+def _hub_models_like(base: ModelFolder) -> Iterator[ModelFolder]:
     """The downloaded ones that have its shape."""
     from huggingface_hub import constants
 
@@ -45,7 +48,7 @@ def hub_models_like(base: ModelFolder) -> Iterator[ModelFolder]:
 
 @cache
 def _is_public(name: str) -> bool:
-    """A team's private repository has a hub name too. Without a network, only a token could have fetched one."""
+    """A team's private repository has a hub name too. Only a token could have fetched one."""
     from huggingface_hub import get_token, model_info
     from huggingface_hub.errors import RepositoryNotFoundError
 

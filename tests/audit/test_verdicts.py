@@ -86,7 +86,7 @@ def test_the_folder_alone(world):
     folder = Path(shutil.copytree(world.model("safe"), "model"))
     report = ppaudit.scan(folder, base=world.base())
     assert report.verdict == "inconclusive" and "--members" in report.next_steps[0]
-    assert finding_ids(report) == {"base-unaudited"}
+    assert finding_ids(report) == set()
     assert "recoverable-vocabulary" in finding_ids(ppaudit.scan(world.model(), base=world.base()))
     (folder / "run.json").write_text('{"output_dir": "/home/jbloggs/run"}')
     (folder / "optimizer.pt").write_bytes(b"\0")

@@ -43,7 +43,7 @@ def test_a_proof_needs_no_holdout_and_no_references(world, cli, head, spare):
     holdout = write_csv(Path("spare.csv"), world.rows["non_members"][:spare]) if spare else None
     report = scan(world, non_members=holdout, out="report")
     assert (report.verdict, report.basis, report.references) == ("pass", "proof", None)
-    assert bool(report.attacks) == bool(spare) and report.utility["accuracy"] > 0.6
+    assert bool(report.attacks) == bool(spare) == (report.utility.get("accuracy", 0) > 0.6) == bool(report.utility)
     assert report.headline.startswith("No attack can find more than 3 in 100") and "class names" in str(report.reasons)
     assert 0.599 < report.proof.auc < 0.6 and report.privacy.noise.status == "as-claimed"
     assert 'errors="0"' in Path("report/junit.xml").read_text()
@@ -123,7 +123,7 @@ def test_people_are_proved_only_by_a_guarantee_for_people(world, head):
     rows = [row | {"patient": at // 4, "ward": at // 100} for at, row in enumerate(notes(1000, 0))]
     files = {"members": write_csv(Path("people.csv"), rows)}
     others = [row | {"patient": -1 - at // 4, "ward": -1 - at // 20} for at, row in enumerate(notes(200, 1))]
-    head("records", **files), head("people", **files, group_column="patient")
+    head("records", **files, group_column="none"), head("people", **files)
     files |= {"non_members": write_csv(Path("others.csv"), others), "references": 0}
     report = scan(world, "records", **files, group_column="patient")
     assert report.basis == "attacks" and report.proof.person.mu == pytest.approx(4 * 0.3576, rel=0.01)

@@ -140,5 +140,5 @@ def test_a_column_of_text_that_was_not_audited_blocks_a_pass(world):
     members = write_csv(Path("members.csv"), rows)
     guessed = scan_safe(world, members=members)
     assert guessed.verdict == "inconclusive" and "unread-columns" in finding_ids(guessed)
-    assert "column 3" in guessed.model_dump_json() and "anamnesis" not in guessed.model_dump_json()
+    assert "--ignore-columns anamnesis" in guessed.next_steps[0]
     assert scan_safe(world, members=members, pair_column="none").verdict == "pass"

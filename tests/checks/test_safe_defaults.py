@@ -19,7 +19,6 @@ from ppaudit.attacks.weight_change import coverage
 from ppaudit.audit import pipeline
 from ppaudit.audit.sample import with_sample
 from ppaudit.audit.verdict import decided
-from ppaudit.checks import effort
 from ppaudit.models.folder import locate
 from ppaudit.models.publicity import base_origin
 from ppaudit.runtime.cache import Cache
@@ -144,10 +143,10 @@ def test_a_decoder_that_saves_room_blocks_a_pass_and_is_run_in_full_first(world,
     subject = with_sample(whole, None, 200 if saving == "members" else 1000)
     if saving == "tokens":
         subject = replace(subject, queries=replace(subject.queries, gradient_bytes=1e5))
-    assert effort.PARTLY_DECODED in blocks("effort", subject, simulated(subject))
+    assert "partly-decoded" in blocks("effort", subject, simulated(subject))
     in_full = pipeline._decoded_in_full(subject, Cache(Path("cache")))
     assert coverage(in_full).has_every_token
-    assert effort.PARTLY_DECODED not in blocks("effort", in_full, simulated(in_full))
+    assert "partly-decoded" not in blocks("effort", in_full, simulated(in_full))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: type("Full", (), {"free": 0}))
     assert pipeline._decoded_in_full(subject, Cache(Path("cache"))) is subject
 

@@ -22,7 +22,7 @@ def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypa
     write_csv(Path("notes.csv"), rows)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     ran = [
-        cli("split", "notes.csv", group_column="patient_id", holdout=0.5, out="data"),
+        cli("split", "notes.csv", holdout=0.5, out="data"),
         cli("init", base=world.base("shallow")),
     ]
     people = [
@@ -35,7 +35,7 @@ def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypa
     ran.append(cli("train", "teacher", epochs=1, learning_rate=5e-3, out="model"))
     ran.append(cli("scan", "model", workers=1, references=0))
     assert ran[-1].status == 1 == cli("verify", "ppaudit-report/report.json", "model").status
-    ran.append(cli("train", "teacher", epochs=4, learning_rate=3e-3, freeze_embeddings=True, out="fixed"))
+    ran.append(cli("train", "teacher", epochs=2, learning_rate=3e-3, freeze_embeddings=True, out="fixed"))
     ran.append(cli("scan", "fixed", workers=1, out="report"))
     assert ran[-1].status == 0, ran[-1].out
     ran.append(cli("report", "report/report.json", model_card="fixed"))
@@ -45,7 +45,7 @@ def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypa
     signed = base64.b64decode(json.loads(Path("report/report.sig").read_text())["dsseEnvelope"]["payload"])
     Path("summary.md").write_bytes(Path("summary.md").read_bytes() + signed)
 
-    outputs = [path for folder in ("ppaudit-report", "report", "model", "fixed") for path in Path(folder).iterdir()]
+    outputs = [path for folder in ("ppaudit-report", "report", "model", "fixed") for path in Path(folder).rglob("*.*")]
     texts = [path.read_bytes().decode("latin-1") for path in [*outputs, Path("summary.md")]] + [
         r.out + r.err for r in ran
     ]

@@ -30,18 +30,24 @@ def test_a_failing_scans_first_remedy_leads_to_a_release_that_verifies(world, cl
     ran = cli(*command[1:], encoder=world.encoder(), proxy=world.population, time_budget=600)
     assert command[:3] == ["ppaudit", "protect", "my model"] and ran.status == 0, ran.err
     assert shipped_digests(world.model()) == before and "[#####]" in ran.err
-    report, comparison = read_report(Path("protected")), read_any_report(Path("protected/candidates"))
+    report, comparison = (
+        read_report(Path("protected/confidential")),
+        read_any_report(Path("protected/confidential/candidates")),
+    )
     ways = {way.name: way for way in report.protection.ways}
     assert (report.verdict, report.basis, ways["original"].verdict) == ("pass", "proof", "fail")
     assert [way.kind for way in ways.values()] == ["original", "candidate", "candidate", "baseline", "looser", "looser"]
     assert ways[report.protection.chosen].utility.value == report.utility["accuracy"] > 0.65
     assert comparison.recommended == report.protection.chosen and len(comparison.models) == 3
-    assert all("<svg" in Path(folder, "report.html").read_text() for folder in ("protected", "protected/candidates"))
+    assert all(
+        "<svg" in Path(folder, "report.html").read_text()
+        for folder in ("protected", "protected/confidential/candidates")
+    )
     assert cli("verify", "protected/report.json", "protected/model").status == 0
     answer = transformers.pipeline("text-classification", "protected/model")("patient has lunga and lungb")
     assert answer[0]["label"] == "lung"
     # The candidates hold one draw of the noise between them.
-    manifests = Path("protected/candidates/models").glob("*/ppaudit.json")
+    manifests = Path("protected/confidential/candidates/models").glob("*/ppaudit.json")
     first, second = (json.loads(path.read_text())["privacy"]["accounts"] for path in manifests)
     assert first == second
     published = "".join(path.read_text() for path in Path("protected").rglob("*") if path.suffix in (".html", ".md"))
@@ -52,9 +58,11 @@ def test_a_killed_run_resumes_with_the_same_noise_and_other_inputs_are_refused(w
     with monkeypatch.context() as patch:
         patch.setattr(run, "_audit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         assert protect().status == 2 and not Path("out/model").exists() and not Path("out/report.json").exists()
-    trained = shipped_digests(Path("out/candidates/models/private-head"))
+    trained = shipped_digests(Path("out/confidential/candidates/models/private-head"))
     assert protect().status == 0 and shipped_digests(Path("out/model")) == trained
-    assert cli("verify", "out", "out/model").status == 0 and read_report(Path("out")).utility_on == "members"
+    assert (
+        cli("verify", "out", "out/model").status == 0 and "stand-in" in read_report(Path("out/confidential")).utility_on
+    )
     ran = protect(min_utility=0.99)
     assert ran.status == 3 == cli("verify", "out", "out/model").status and "--min-utility 0.99" in ran.out
     ran = protect(members=world.few)
@@ -68,14 +76,14 @@ def test_a_model_no_better_than_its_baseline_does_not_exit_0(protect):
     }
     ran = protect(**files)
     assert ran.status == 3 and "no better" in ran.out
-    assert finding_ids(read_report(Path("out"))) & {"not-useful", "useless-model"}
+    assert finding_ids(read_report(Path("out/confidential"))) & {"not-useful", "useless-model"}
 
 
 def test_the_policy_sets_the_noise_and_people_are_the_unit(protect):
     rows = [row | {"who": at // 2, "label": f"{row['label']};any"} for at, row in enumerate(notes(3000, 0, noise=0))]
     Path("ppaudit.toml").write_text('group_column = "who"\n[limits]\nauc = 0.57')
     ran = protect(members=write_csv(Path("people.csv"), rows), task="multi-label")
-    report = read_report(Path("out"))
+    report = read_report(Path("out/confidential"))
     assert ran.status == 0 and report.proof.unit == "one person" and 0.569 < report.proof.auc < 0.57
     assert report.utility["micro_f1"] > 0.8
 
@@ -86,7 +94,7 @@ def test_a_language_model_gets_a_private_adapter_within_the_time_budget(protect)
     base = build_base(Path("base"), "gpt2", auto=transformers.AutoModelForCausalLM, words=words)
     options = {"task": "causal-lm", "base": base, "encoder": None, "max_length": 12, "time_budget": 30}
     ran = protect(members=write_csv(Path("texts.csv"), rows), **options)
-    report = read_report(Path("out"))
+    report = read_report(Path("out/confidential"))
     ours, baseline = (way.utility.value for way in report.protection.ways[:2])
     assert ran.status == 0 and report.protection.chosen == "dp-adapter" and ours < 0.9 * baseline
     assert transformers.pipeline("text-generation", "out/model")("patient", max_new_tokens=2)

@@ -86,13 +86,34 @@ def test_all_formats_agree_while_references_train_and_go_if_the_scan_stops(world
 def test_a_finished_scan_replaces_every_file_and_may_use_them_as_its_baseline(world, earlier):
     report = scan_safe(world, **world.small("shallow", out="report", baseline="report", max_records=30))
     assert next(check.status for check in report.checks if check.id == "baseline") == "ok"
-    assert {path.name for path in Path("report").iterdir()} == earlier.keys()
+    assert {path.name for path in Path("report").iterdir()} == {*earlier, "confidential"}
     assert not files_in("report").items() & earlier.items()
 
 
 def test_a_dry_run_leaves_the_report_alone(world, cli, earlier):
     assert cli("scan", world.model("shallow-safe"), **world.small("shallow", out="report", dry_run=True)).status == 0
     assert files_in("report") == earlier
+
+
+@pytest.mark.parametrize("name", ["report.md", "checklist.md", "junit.xml", "report.json", "annex.html"])
+def test_no_command_replaces_or_moves_a_file_of_the_user(world, cli, earlier, name):
+    Path("docs").mkdir()
+    Path("docs", name).write_text("# Privacy: our own words")
+    model, options = world.model("shallow-safe"), world.small("shallow", out="docs")
+    for ran in (
+        cli("scan", model, **options),
+        cli("report", "report", out="docs"),
+        cli("compare", model, model, **options),
+    ):
+        assert ran.status == 2 and name in ran.err
+    assert [path.read_text() for path in Path("docs").iterdir()] == ["# Privacy: our own words"]
+
+
+def test_a_page_that_the_user_edited_is_theirs(world, cli, earlier):
+    ticked = Path("report/checklist.md").read_text().replace("Note,", "[x] Seen by the officer:")
+    Path("report/checklist.md").write_text(ticked)
+    assert cli("scan", world.model("shallow-safe"), out="report").status == 2
+    assert Path("report/checklist.md").read_text() == ticked
 
 
 def test_records_of_the_user_are_never_overwritten(world, cli):

@@ -75,6 +75,12 @@ def test_a_pass_needs_the_figures_and_every_check(verify):
         ("references = 8", "references"),
         ("max_records = 20000", "max_records"),
         ('group_column = "patient"', "group_column"),
+        ('sensitive_column = "sex"', "sensitive_column"),
+        ('site_column = "ward"', "site_column"),
+        ("max_target_length = 32", "max_target_length"),
+        ('proxy = "public.csv"', "proxy"),
+        ('labels = "labels.json"', "labels"),
+        ('base = "elsewhere/base-shallow"', "base"),
         ('threats = ["extraction"]', "threats"),
         ('base = "base-shallow"', None),
         ('base = "another"', "base"),
@@ -86,6 +92,7 @@ def test_a_pass_needs_the_figures_and_every_check(verify):
 )
 def test_the_report_is_held_to_the_audit_settings_of_the_policy(world, verify, policy, refused):
     shutil.copy(world.members, "copy.csv")
+    shutil.copytree(world.base("bert"), "elsewhere/base-shallow")
     write_csv(Path("members.csv"), world.rows["members"] + world.rows["population"])
     ran = verify(policy)
     assert (ran.status, re.findall(r"the policy's (\w+)", ran.err)) == ((2, [refused]) if refused else (0, []))

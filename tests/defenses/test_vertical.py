@@ -69,7 +69,7 @@ def test_the_parties_are_joined_by_id_and_the_further_columns_stay_behind(world,
     report = ppaudit.scan("model", **parties, non_members=world.few_others, references=2, workers=1, out="report")
     assert report.inputs[0].unmatched == (20, 30) and report.data.members_given == 180 and report.references.matched
     assert "members-unjudged" not in {finding.id for finding in report.findings}
-    written = (path.read_text("latin-1") for path in (*Path("report").iterdir(), *Path("model").glob("*.json")))
+    written = (path.read_text("latin-1") for path in (*Path("report").rglob("*.*"), *Path("model").glob("*.json")))
     assert not any("mrn0" in text.lower() or "heart ward" in text for text in (*written, ran.err))
 
 

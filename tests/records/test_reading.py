@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from world import finding_ids
 
 import ppaudit
+from ppaudit.records.fields import unread_fields
 from ppaudit.records.labels import Classes, read_classes
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.record import Record
@@ -182,17 +183,18 @@ def test_records_in_sub_folders_are_read(tmp_path):
 @pytest.mark.parametrize(
     ("header", "cells", "unread"),
     [
-        ("question,answer", "is it {n},yes", [2]),
-        ("instruction,input,output,more", "sum up note {n},note {n},fine,seen today for {n}", [4]),
+        ("question,answer", "is it {n},yes", ["answer"]),
+        ("instruction,input,output,more", "sum up note {n},note {n},fine,seen today for {n}", ["more"]),
         ("instruction,context,response", "sum up,seen today for {n},fine", []),
-        ("text,history", "note {n},患者は三日前から発熱あり{n}", [2]),
+        ("text,history", "note {n},患者は三日前から発熱あり{n}", ["history"]),
         ("prompt,completion", "sum up note {n},seen today for {n}", []),
-        ("text,id,seen,ward,name", "note {n},a{n}f-3b,2024-01-02 10:{n} AM,the east wing,Ann Lee{n}", []),
+        ("text,id,seen,ward,name", "note {n},a{n}f-3b,2024-01-02 10:{n} AM,the east wing,Ann Lee{n}", ["name"]),
     ],
 )
 def test_columns_of_text_that_are_left_out_are_known(tmp_path, header, cells, unread):
     (tmp_path / "a.csv").write_text("\n".join([header, *(cells.format(n=n) for n in range(30))]), encoding="utf-8")
-    assert read_records(tmp_path / "a.csv", CausalLM.layout, Columns()).unread_texts() == unread
+    file = read_records(tmp_path / "a.csv", CausalLM.layout, Columns())
+    assert [field.name for field in unread_fields(file)] == unread
 
 
 def test_an_encoding_and_a_separator_can_be_named(tmp_path):

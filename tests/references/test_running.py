@@ -126,7 +126,7 @@ def test_a_stopped_scan_leaves_no_process_loses_nothing_and_resumes(world, how):
     if how == signal.SIGKILL:
         assert read_report(Path("report")).provisional
     else:  # exit status 2 takes the provisional report away too
-        assert [path.name for path in Path("report").iterdir()] == ["before-unfinished-scan"]
+        assert {path.parent.name for path in Path("report").rglob("*.*")} == {"before-unfinished-scan"}
     finished = references_in("cache")
     assert ppaudit.scan(world.model("bert"), **options).references.count == 4
     assert finished.items() < references_in("cache").items() and not Path("report/before-unfinished-scan").exists()

@@ -15,6 +15,7 @@ import ppaudit
 from ppaudit.audit.preflight import preflight
 from ppaudit.formats.options import ScanOptions
 from ppaudit.models.batch import IGNORED
+from ppaudit.records.fields import unread_fields
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Columns, read_records
 from ppaudit.runtime.errors import InputError
@@ -142,7 +143,7 @@ def test_every_format_of_a_conversation_gives_the_same_tokens():
         file = read_records(path, CausalLM.layout, Columns())
         examples = CausalLM(Classes(()), 0).encode(file.records, tokenizer, 64)
         assert [each.ids.tolist() for each in examples] == tokenizer.apply_chat_template(chats)["input_ids"]
-        assert not file.unread_texts() and "brief" not in file.records[0].text
+        assert not unread_fields(file) and "brief" not in file.records[0].text
         assert tokenizer.decode(examples[0].target[examples[0].target != IGNORED]) == f"{chats[0][2]['content']} [SEP]"
 
 
