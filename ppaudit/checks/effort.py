@@ -13,7 +13,7 @@ from ppaudit.formats.report import AttackResult, Finding
 FEWER_REFERENCES = (0.02, 0.015)
 SMALLER_SAMPLE = (0.01, 0.01)
 # Likewise over `benchmarks/unread.py`. Experts have no measured figure, so they block.
-UNREAD = {"further layers": (0.01, 0.01), "the output table": (0.005, 0.005)}
+UNREAD = {"further layers": (0.005, 0.005), "the output table": (0.005, 0.005)}
 _PROTECT = "use `ppaudit protect`, whose proof needs no attack"
 
 
@@ -71,7 +71,7 @@ def _undecoded(decoded: Coverage) -> Iterator[Finding]:
         message = "The attacks on the weights didn't read every token of every member, as an attacker could."
         room = f"{decoded.bytes_needed / 1e9:,.1f} GB free for each worker and one more"
         yield blocker(
-            PARTLY_DECODED, message, f"Scan with no time budget and a --cache that has {room}, or {_PROTECT}."
+            "partly-decoded", message, f"Scan with no time budget and a --cache that has {room}, or {_PROTECT}."
         )
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import special
-from scipy.stats import rankdata
 
 from ppaudit.runtime.arrays import Floats, Ints
 
@@ -12,7 +11,9 @@ def by_person(scores: Floats, people: Ints) -> Floats:
 
     `people` numbers them from 0. One person's records resemble each other, which the deviation allows for.
     """
-    normal = special.ndtri(rankdata(scores) / (len(scores) + 1))
+    # Ties are broken at random. Equal scores would otherwise add up to a figure that only tells a person's count.
+    order = np.lexsort((np.random.default_rng(0).random(len(scores)), scores))
+    normal = special.ndtri((np.argsort(order) + 1) / (len(scores) + 1))
     normal = (normal - normal.mean()) / max(normal.std(), 1e-12)
     counts, sums = np.bincount(people), np.bincount(people, normal)
     pairs = (counts * (counts - 1)).sum()

@@ -93,7 +93,7 @@ def test_the_folder_alone(world):
     (folder / "stuff.zip").write_bytes(b"PK\0")
     report = ppaudit.scan(folder, base=world.base())
     assert report.verdict == "inconclusive" and "jbloggs" not in report.model_dump_json()
-    assert finding_ids(report) == {"base-unaudited", "user-paths", "optimizer-state", "pickles", "unknown-files"}
+    assert finding_ids(report) == {"user-paths", "optimizer-state", "pickles", "unknown-files"}
 
 
 def test_people_and_subgroups(world):

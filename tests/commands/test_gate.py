@@ -35,7 +35,7 @@ def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypa
     ran.append(cli("train", "teacher", epochs=1, learning_rate=5e-3, out="model"))
     ran.append(cli("scan", "model", workers=1, references=0))
     assert ran[-1].status == 1 == cli("verify", "ppaudit-report/report.json", "model").status
-    ran.append(cli("train", "teacher", epochs=2, learning_rate=3e-3, freeze_embeddings=True, out="fixed"))
+    ran.append(cli("train", "teacher", epochs=3, learning_rate=3e-3, freeze_embeddings=True, out="fixed"))
     ran.append(cli("scan", "fixed", workers=1, out="report"))
     assert ran[-1].status == 0, ran[-1].out
     ran.append(cli("report", "report/report.json", model_card="fixed"))

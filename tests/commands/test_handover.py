@@ -130,7 +130,7 @@ def test_a_second_release_of_the_same_people_is_refused_before_training(protect,
     without_ids = [{"text": row["text"], "label": row["label"]} for row in ROWS[:900]]
     for rows in (ROWS, later_notes, renamed, without_ids):
         ran = protect("second", rows)
-        assert ran.status == 2 and "AUC 0.639" in ran.err and not Path("second").exists()
+        assert ran.status == 2 and "AUC 0.640" in ran.err and not Path("second").exists()
     assert protect("others", later_notes[2:]).status == 0 == protect("first").status
     advice = shlex.split(protect("second").err.partition("pass ")[2].partition(". ")[0])
     assert protect("second", replaces=advice[1]).status == 0
@@ -162,7 +162,7 @@ def test_the_combined_bound_is_that_of_gaussian_composition(protect):
 def test_a_damaged_ledger_clears_nothing(protect, damage):
     shutil.copytree(FIXTURES / "ledger-1", "books")
     assert len(read_ledger(Path("books/ledger.json")).handovers) == 1
-    assert "AUC 0.639" in protect("out", ledger="books/ledger.json").err
+    assert "AUC 0.640" in protect("out", ledger="books/ledger.json").err
     Path("books", damage).write_text("{}")
     ran = protect("out", ledger="books/ledger.json")
     assert ran.status == 2 and damage in ran.err

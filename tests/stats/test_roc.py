@@ -120,3 +120,10 @@ def test_epsilon_bounds_stay_under_a_true_epsilon():
         [epsilon_from_curves([Roc(values, planted, np.arange(2000))], 1e-6)[0] for values in scores],
     ):
         assert np.sum(np.array(bounds) > 1) <= 1 and np.median(bounds) > 0.6
+
+
+def test_tied_scores_do_not_give_away_how_many_records_a_person_has():
+    people = np.concatenate([np.arange(1000) // 2, 500 + np.arange(1000)])
+    scores = (np.random.default_rng(1).random(2000) < 0.98).astype(float)
+    curve = Roc(by_person(scores, people), np.arange(1500) < 500, np.arange(1500))
+    assert curve.area == pytest.approx(0.5, abs=0.04)
