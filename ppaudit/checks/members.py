@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ppaudit.api.attack import Evidence, Tokens
+from ppaudit.api.attack import Evidence
 from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, ok
 from ppaudit.api.subject import Subject
 from ppaudit.formats.policy import RocLimits
@@ -12,13 +12,13 @@ from ppaudit.models.batch import token_counts
 from ppaudit.models.ensemble import parts_of
 from ppaudit.models.lineage import storage_type
 from ppaudit.models.weights import token_table
-from ppaudit.runtime.arrays import Bools
+from ppaudit.runtime.arrays import Bools, Ints
 from ppaudit.stats.interval import TAIL, difference
 from ppaudit.stats.limits import status
 from ppaudit.stats.roc import Roc
 
 _MOST_ASTRAY = 0.02  # a token seen once, at the very end of the schedule, may leave no trace
-_ROUNDED_AWAY = 0.25  # of the non-members' share; with half of the members wrong, it would be 0.5
+_ROUNDED_AWAY = 0.25  # of the rarest tokens; with half of the members wrong, it would be 0.5
 _TAIL = 0.01
 
 
@@ -41,17 +41,15 @@ def untouched_share(subject: Subject, evidence: Evidence) -> float:
     expected = (members.sum(axis=0) >= tokens.kept_from) & ~lineage.touched_tokens
     expected &= ~np.isin(np.arange(len(expected)), [*subject.model.tokenizer.all_special_ids, task.pad_id])
     share = float((members @ expected > 0).mean())
-    return share if share > max(_MOST_ASTRAY, _lost_to_rounding(subject, tokens)) else 0.0
+    return share if share > _MOST_ASTRAY and not _lost_to_rounding(subject, members.sum(axis=0), expected) else 0.0
 
 
-def _lost_to_rounding(subject: Subject, tokens: Tokens) -> float:
-    """Half precision loses small updates, so some members leave no trace. Far more of the non-members leave none."""
-    model = subject.model
-    assert model.lineage is not None
-    if storage_type(token_table(parts_of(model.network)[0])) == torch.float32:
-        return 0.0
-    untouched = ~model.lineage.touched_tokens
-    return _ROUNDED_AWAY * float((tokens.occurs[~subject.audited.is_member] @ untouched > 0).mean())
+def _lost_to_rounding(subject: Subject, holders: Ints, untouched: Bools) -> bool:
+    """Half precision loses the small updates of some tokens. A wrong member loses those of all of its own."""
+    if storage_type(token_table(parts_of(subject.model.network)[0])) == torch.float32:
+        return False
+    rarest = holders == holders[holders > 0].min()
+    return bool(untouched[rarest].mean() <= _ROUNDED_AWAY)
 
 
 def _by_tokens(subject: Subject, evidence: Evidence) -> Finding | None:

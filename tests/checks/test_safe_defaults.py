@@ -169,6 +169,8 @@ def test_training_in_bfloat16_is_decoded_as_well_as_in_float32(world):
     report, ideal = (ppaudit.scan(tuned, **world.small(base=base)) for base in (world.base("wide"), rounded))
     assert report.attack("weight-change").auc.value == pytest.approx(ideal.attack("weight-change").auc.value, abs=0.01)
     assert report.verdict == "fail" and "members-not-trained-on" not in finding_ids(report)
+    mixed = write_csv(Path("mixed.csv"), rows[:100] + world.rows["population"][:100])
+    assert "members-not-trained-on" in finding_ids(ppaudit.scan(tuned, **world.small("wide", members=mixed)))
 
 
 def test_no_report_has_a_digest_that_a_guess_can_be_tested_against(world):
