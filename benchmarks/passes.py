@@ -161,7 +161,7 @@ def wrong_passes(given: Any) -> None:
 
 
 def _by_people(given: Any, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Half of each person's 10 records are trained on, and all 10 carry the person's own label and mark."""
+    """Half of each person's 10 records are trained on. All 10 carry the person's own label and words."""
     rows = pd.concat(table(given.data, "banking-20", part) for part in ("train", "holdout"))[:2000]
     generator, people = np.random.default_rng(seed), np.arange(len(rows)) // 10
     marks = [" ".join(generator.choice(rows.text.str.split().str[-1], 3)) for _ in range(people.max() + 1)]

@@ -26,7 +26,9 @@ from ppaudit.tasks.factory import ModelFactory
 from ppaudit.tasks.kinds import architectures, kind_named
 from ppaudit.tasks.scoring import read_outputs
 
-_RECORDS, _TOKENS = 500, 128  # of each set, and of each record
+_RECORDS = 2000  # of each set
+_PROBES = 500  # members that it is asked to write back
+_TOKENS = 128  # of each record
 _TAIL = 0.001  # an honest declaration must seldom be refused
 _MOST_WRITTEN_BACK, _FEWEST_WRITTEN_BACK = 0.05, 5  # a share of the members, and records
 
@@ -58,10 +60,11 @@ def how_base_knows(
         return None
     out_of_fold = partial(out_of_fold_scores, is_member=audited.is_member, clusters=audited.clusters, seed=0)
     classes = factory.task.class_ids(factory.task.encode(audited.records, tokenizer, length))
-    blind = Roc(blind_scores(audited.records, classes, out_of_fold), audited.is_member, audited.clusters).area
-    for scores in _scores(factory, writer, tokenizer, audited, length, device):
+    blind = Roc(blind_scores(audited.records, classes, out_of_fold), audited.is_member, audited.clusters).auc()
+    by_chance = blind.value if blind.low > 0.5 else 0.5
+    for scores, least in _scores(factory, writer, tokenizer, audited, length, device):
         auc = Roc(scores, audited.is_member, audited.clusters).auc(_TAIL)
-        if auc.low > max(SHIFT_AUC, blind):
+        if auc.low > max(least, by_chance):
             told = f"tells the members from other records (AUC {auc.value:.2f})"
             return f"The base {factory.base.name} alone {told}, so it was trained on them."
     return None
@@ -88,7 +91,7 @@ def _written_back(writer: ModelFactory, tokenizer: Any, members: Sequence[Record
     """The share of members that it continues word for word, in words of their own; 0 where those are few."""
     if not writer.task.predicts_next:
         return 0.0
-    records = _texts_for(writer, sample_by_person(without_repeats(members), _RECORDS, 0))
+    records = _texts_for(writer, sample_by_person(without_repeats(members), _PROBES, 0))
     found = (writer.task.recall_probe(record, (0, 0), tokenizer, length) for record in records)
     probes = [probe for probe in found if probe is not None]
     if not probes:
@@ -104,19 +107,22 @@ def _written_back(writer: ModelFactory, tokenizer: Any, members: Sequence[Record
 
 def _scores(
     factory: ModelFactory, writer: ModelFactory | None, tokenizer: Any, audited: AuditSet, length: int, device: str
-) -> Iterator[Floats]:
-    """By the base's fit to the texts, by its vectors, and by how well those give the labels."""
+) -> Iterator[tuple[Floats, float]]:
+    """By the base's fit to the texts, its vectors, and how well those give the labels; each with the AUC to beat.
+
+    A base that never saw the members has no reason to fit them better. Its vectors also show slight shifts.
+    """
     if writer:
         examples = writer.task.encode(_texts_for(writer, audited.records), tokenizer, length)
-        yield read_outputs(writer.untouched(), writer.task, examples, device).margin
+        yield read_outputs(writer.untouched(), writer.task, examples, device).margin, 0.5
     examples = factory.task.encode(audited.records, tokenizer, length)
     vectors = read_outputs(factory.untouched(), factory.task, examples, device, embedding=True).embedding
     if vectors is None:
         return
-    yield out_of_fold_scores(vectors, audited.is_member, audited.clusters, 0)
+    yield out_of_fold_scores(vectors, audited.is_member, audited.clusters, 0), SHIFT_AUC
     classes = factory.task.class_ids(examples)
     if classes is not None:
-        yield _chance_of_own_class(vectors, classes, assign_folds(audited.is_member, audited.clusters, 0))
+        yield _chance_of_own_class(vectors, classes, assign_folds(audited.is_member, audited.clusters, 0)), 0.5
 
 
 def _chance_of_own_class(vectors: Floats, classes: Ints, folds: Ints) -> Floats:
