@@ -6,5 +6,6 @@ ATTACK = Attack(
     "cls-probe",
     "Learns from known members how they look inside the model.",
     lambda evidence: evidence.out_of_fold(evidence.target.outputs.embedding),
-    ("weights", "pooled"),
+    ("weights",),
+    learns_direction=True,
 )

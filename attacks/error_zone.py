@@ -8,13 +8,13 @@ import numpy as np
 
 from ppaudit.api.attack import Attack, Evidence
 from ppaudit.runtime.arrays import Floats
-from ppaudit.tasks.outputs import LOG_CHANCE, RANKED_FIRST
+from ppaudit.tasks.outputs import LOG_PROBABILITY, RANKED_FIRST
 
 _SMOOTHING = 0.1  # nats. A record with no wrong token is the most memorised, so it counts as a rise.
 
 
 def _share_risen(ours: Floats, base: Floats) -> float:
-    gains = (ours - base)[ours[:, RANKED_FIRST] == 0, LOG_CHANCE]
+    gains = (ours - base)[ours[:, RANKED_FIRST] == 0, LOG_PROBABILITY]
     if not len(ours):
         return 0.5
     return float((gains.clip(min=0).sum() + _SMOOTHING) / (np.abs(gains).sum() + _SMOOTHING))
@@ -25,4 +25,10 @@ def score(evidence: Evidence) -> Floats:
     return np.array(list(map(_share_risen, evidence.target.outputs["by_token"], evidence.base["by_token"])))
 
 
-ATTACK = Attack("error-zone", "Flags texts whose wrong tokens still rose over the base.", score, ("base", "by_token"))
+ATTACK = Attack(
+    "error-zone",
+    "Flags texts whose wrong tokens still rose over the base.",
+    score,
+    ("base", "by_token"),
+    features=lambda evidence: [score(evidence)],
+)

@@ -13,14 +13,16 @@ _PRIOR_REFERENCES = 16  # a record's own variance counts for half once it rests 
 
 
 def _variance(margins: Floats, mean: Floats, among: Bools) -> Floats:
-    squares, freedom = ((margins - mean) ** 2 * among).sum(axis=0), among.sum(axis=0) - 1
+    squares = ((margins - mean) ** 2 * among).sum(axis=0)
+    freedom = among.sum(axis=0) - 1
     overall = max(squares.sum() / freedom.sum(), 1e-12) if freedom.any() else 1.0
     return np.asarray((squares + _PRIOR_REFERENCES * overall) / (freedom + _PRIOR_REFERENCES))
 
 
 def online(evidence: Evidence) -> Floats:
     """log N(margin; in) - log N(margin; out). Each tail is cut, so a closer fit never counts against a record."""
-    margins, margin = evidence.reference_margins(), evidence.target.outputs.margin
+    margins = evidence.reference_margins()
+    margin = evidence.target.outputs.margin
     inside, outside = evidence.means(margins)
     spread_in = _variance(margins, inside, evidence.trained_on)
     spread_out = _variance(margins, outside, ~evidence.trained_on)
@@ -32,7 +34,8 @@ def online(evidence: Evidence) -> Floats:
     # With the gap known, the references that trained on a record say where its out-mean is too.
     mean_out = np.average([inside - shrunk(inside - outside), outside], axis=0, weights=[1 / spread_in, 1 / spread_out])
     mean_in = mean_out + shrunk((inside - outside).clip(min=0))
-    above, below = (margin - mean_out).clip(min=0), (mean_in - margin).clip(min=0)
+    above = (margin - mean_out).clip(min=0)
+    below = (mean_in - margin).clip(min=0)
     return np.asarray((above**2 / spread_out - below**2 / spread_in) / 2)
 
 

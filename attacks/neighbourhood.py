@@ -6,15 +6,16 @@ Copies of a record with other entities are about as hard as it is, so they stand
 import numpy as np
 
 from ppaudit.api.attack import Attack, Evidence
-from ppaudit.api.signal import Signal, Specimen
+from ppaudit.api.signal import Signal, SignalInput
 from ppaudit.runtime.arrays import Floats
 
 
-def _mean_margin(specimen: Specimen) -> Floats:
+def _mean_margin(given: SignalInput) -> Floats:
     """Over each record's altered copies; NaN where it has none."""
-    variants, size = specimen.queries.variants, len(specimen.examples)
+    variants = given.queries.variants
+    size = len(given.examples)
     counts = np.bincount(variants.rows, minlength=size)
-    return np.bincount(variants.rows, specimen.read(variants.examples).margin, size) / np.where(counts, counts, np.nan)
+    return np.bincount(variants.rows, given.read(variants.examples).margin, size) / np.where(counts, counts, np.nan)
 
 
 VARIANTS = Signal("variants", _mean_margin, lambda subject: None if subject.queries.variants.examples else "No swaps.")
@@ -25,4 +26,4 @@ def score(evidence: Evidence) -> Floats:
 
 
 _SUMMARY = "Flags records that fit better than their own altered copies."
-ATTACK = Attack("neighbourhood", _SUMMARY, score, ("variants", VARIANTS))
+ATTACK = Attack("neighbourhood", _SUMMARY, score, ("variants", VARIANTS), features=lambda evidence: [score(evidence)])

@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ppaudit.api.attack import Attack
-from ppaudit.api.signal import Signal, Specimen
+from ppaudit.api.signal import Signal, SignalInput
 from ppaudit.api.subject import Subject
 from ppaudit.models.batch import IGNORED, Example
 from ppaudit.runtime.arrays import Floats
-from ppaudit.tasks.scoring import read_outputs
 
 
 def _prompts(example: Example) -> Example:
@@ -17,21 +16,23 @@ def _prompts(example: Example) -> Example:
     return replace(example, target=np.where(example.target == IGNORED, following, IGNORED), rest=())
 
 
-def _gain(specimen: Specimen) -> Floats:
-    prompts = list(map(_prompts, specimen.examples))
-    return read_outputs(specimen.base, specimen.task, prompts, specimen.device).loss - specimen.read(prompts).loss
+def _gain(given: SignalInput) -> Floats:
+    prompts = list(map(_prompts, given.examples))
+    assert given.target.base is not None
+    return given.target.base.read(prompts).loss - given.read(prompts).loss
 
 
 def _why_missing(subject: Subject) -> str | None:
     if not any(each.predicts_next and (each.target[:-1] == IGNORED).any() for each in subject.examples):
         return "No record has a prompt that the other attacks leave out."
-    return subject.model.why_no_base
+    return None
 
 
-SIGNAL = Signal("prompts", _gain, _why_missing, passes=2)
+SIGNAL = Signal("prompts", _gain, _why_missing, passes=2, needs=("base",), requirement="prompts that carried no loss")
 ATTACK = Attack(
     "prompt-ratio",
     "Flags prompts that fine-tuning made more likely.",
     lambda evidence: evidence.target[SIGNAL],
     (SIGNAL,),
+    features=lambda evidence: [evidence.target[SIGNAL]],
 )

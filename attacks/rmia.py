@@ -17,7 +17,7 @@ from ppaudit.runtime.arrays import Floats
 
 POPULATION = Signal(
     "population",
-    lambda specimen: replace(specimen.read(specimen.queries.population), by_token=None).arrays(),
+    lambda given: replace(given.read(given.queries.population), by_token=None).arrays(),
     lambda subject: None if subject.queries.population else "Pass --population.",
 )
 

@@ -13,21 +13,18 @@ import numpy as np
 from scipy import stats
 
 from ppaudit.api.attack import Attack, Evidence, Tokens
-from ppaudit.api.signal import Signal, Specimen
+from ppaudit.api.signal import Signal, SignalInput
 from ppaudit.api.subject import Subject
 from ppaudit.models.batch import token_counts, token_occurrences
-from ppaudit.models.ensemble import parts_of
-from ppaudit.models.lineage import touched_rows
-from ppaudit.models.weights import is_tied, token_table
 from ppaudit.runtime.arrays import Bools, Floats, Ints
-from ppaudit.tasks.model import Model
+from ppaudit.targets.model import Model
 
 ALL_ROWS_CHANGED = "Every embedding row differs from the base's, even those of tokens in no record."
 _SURPRISE = 1e-8  # keeps an impossible row finite, so that records with several still rank lower
 _UNSEEN_RATE = 0.05  # a token that no other known record holds may still come from an unknown one
 
 
-def _chance_of_at_least(count: int, in_pool: Ints, elsewhere: Floats) -> Floats:
+def _probability_of_at_least(count: int, in_pool: Ints, elsewhere: Floats) -> Floats:
     from_pool = np.arange(max(count, 0))[:, None]
     fewer = stats.binom.pmf(from_pool, in_pool, 0.5) * stats.poisson.cdf(count - 1 - from_pool, elsewhere)
     return np.asarray(np.clip(1 - fewer.sum(axis=0), 0, 1))
@@ -37,8 +34,11 @@ def token_scores(tokens: Tokens, touched: Bools) -> Floats:
     possible = (tokens.occurs @ ~touched == 0) | (tokens.kept_from > 1)
     used = np.flatnonzero(tokens.occurs.sum(axis=0))
     holders = np.asarray(tokens.occurs[possible].sum(axis=0)).ravel().astype(int)
-    others, elsewhere = (holders[used] - 1).clip(min=0), tokens.expected_elsewhere[used] + _UNSEEN_RATE
-    chances = (_chance_of_at_least(needed, others, elsewhere) for needed in (tokens.kept_from - 1, tokens.kept_from))
+    others = (holders[used] - 1).clip(min=0)
+    elsewhere = tokens.expected_elsewhere[used] + _UNSEEN_RATE
+    chances = (
+        _probability_of_at_least(needed, others, elsewhere) for needed in (tokens.kept_from - 1, tokens.kept_from)
+    )
     as_member, as_outsider = (np.where(touched[used], chance, 1 - chance) + _SURPRISE for chance in chances)
     return np.asarray(tokens.occurs[:, used] @ np.log(as_member / as_outsider))
 
@@ -50,9 +50,11 @@ def score(evidence: Evidence) -> Floats:
 
 def beyond_even_odds(evidence: Evidence, chances: Floats) -> Floats:
     """What a row that moved adds to a record's log-odds, once other attacks have put its other holders in doubt."""
-    if ATTACK.unmet(evidence) or (tokens := evidence.tokens) is None or tokens.kept_from > 1:
+    tokens = evidence.tokens
+    if ATTACK.unmet(evidence) or tokens is None or tokens.kept_from > 1:
         return np.zeros(len(chances))
-    (records, held), touched = tokens.occurs.nonzero(), evidence.target[MOVED_ROWS]
+    records, held = tokens.occurs.nonzero()
+    touched = evidence.target[MOVED_ROWS]
 
     def log_ratios(chances: Floats) -> Floats:
         absent = np.log1p(-chances.clip(max=0.999))[records]
@@ -64,7 +66,8 @@ def beyond_even_odds(evidence: Evidence, chances: Floats) -> Floats:
 
 def scores_if_unseen(evidence: Evidence, is_member: Bools) -> Floats | None:
     """Without a member, a row that it alone brought to the count would have stayed as the base has it."""
-    if (tokens := evidence.tokens) is None:
+    tokens = evidence.tokens
+    if tokens is None:
         return None
     holders = np.asarray(tokens.occurs[is_member].sum(axis=0)).ravel() + tokens.expected_elsewhere
     return token_scores(tokens, evidence.target[MOVED_ROWS][: len(holders)] & (holders > tokens.kept_from))
@@ -74,9 +77,10 @@ def why_unreadable(model: Model, known: Bools | None = None) -> str | None:
     """Why the embedding table doesn't show which tokens were trained on. `known` marks the records' tokens."""
     if model.why_no_base or model.lineage is None:
         return model.why_no_base
-    if not (touched := model.lineage.touched_tokens).any():
+    touched = model.lineage.moved_tokens
+    if not touched.any():
         return "The embedding table is the base's: it was frozen, or reset."
-    if is_tied(parts_of(model.network)[0]):
+    if model.lineage.is_tied:
         return "The embedding table is tied to the output layer, so training moves every row."
     unused = touched if known is None else touched[~known]
     if len(unused) > 20 and unused.mean() > 0.98:
@@ -86,18 +90,32 @@ def why_unreadable(model: Model, known: Bools | None = None) -> str | None:
 
 def tokens_of(subject: Subject) -> Tokens | str:
     """Or why they are of no use."""
-    model, size = subject.model, len(subject.model.lineage.touched_tokens) if subject.model.lineage else 0
+    model = subject.model
+    size = len(subject.model.lineage.moved_tokens) if subject.model.lineage else 0
     occurs = token_occurrences(subject.examples, size)
-    elsewhere = token_counts([*subject.background, *subject.public_examples], size)
+    elsewhere = token_counts([*subject.sample.background, *subject.public_examples], size)
     reason = why_unreadable(model, occurs.sum(axis=0) + elsewhere > 0)
     return reason or Tokens(occurs, elsewhere.astype(float), model.manifest.hardened_from or 1)
 
 
-def _moved_rows(specimen: Specimen) -> Bools:
-    tables = map(token_table, parts_of(specimen.network))
-    return np.asarray(np.any([touched_rows(table, token_table(specimen.base)) for table in tables], axis=0))
+def _moved_rows(given: SignalInput) -> Bools:
+    assert given.target.weights is not None
+    return given.target.weights.moved_tokens()
 
 
-MOVED_ROWS = Signal("moved-rows", _moved_rows, lambda subject: why_unreadable(subject.model))
+MOVED_ROWS = Signal(
+    "moved-rows",
+    _moved_rows,
+    lambda subject: why_unreadable(subject.model),
+    needs=("weights", "base"),
+    requirement="the base",
+)
 _SUMMARY = "Reads from the weights which rare words were in training."
-ATTACK = Attack("vocabulary", _SUMMARY, score, ("weights", "tokens", MOVED_ROWS), scores_if_unseen)
+ATTACK = Attack(
+    "vocabulary",
+    _SUMMARY,
+    score,
+    ("weights", "tokens", MOVED_ROWS),
+    scores_if_unseen,
+    features=lambda evidence: [np.arcsinh(score(evidence))],
+)

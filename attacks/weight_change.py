@@ -1,11 +1,8 @@
 """Decoding the change of the weights. The attacker has the weights and the public base, and needs no reference.
 
-`decoding/` gives each record's share of the change. A non-member's is noise around 0. A member's is positive, by as
-much as the schedule left for its step, and stands out further the more its gradient is unlike the others'. The score
-is the likelihood ratio of the two, so a record that would show plainly and doesn't ranks below one that can't be told.
-
-One attacker has a list of candidates that holds the members, and takes out what the others explain. Another has a
-single record, and data like it. A third reads layers whose head and labels are gone, as in a grafted student.
+`decoding/` has the method. One attacker has a list of candidates that holds the members, and takes out what the others
+explain. Another has a single record, and data like it. A third reads layers whose head and labels are gone, as in a
+grafted student.
 """
 
 from collections.abc import Collection, Mapping
@@ -13,68 +10,43 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from ppaudit.api.attack import Attack, Evidence
-from ppaudit.api.signal import Signal, Specimen
+from ppaudit.api.signal import Signal, SignalInput
 from ppaudit.api.subject import Subject
-from ppaudit.attacks.decoding.changes import Unread, unread_parts
-from ppaudit.attacks.decoding.decode import FULL, QUICK, Decoding, decode
-from ppaudit.models.ensemble import parts_of
+from ppaudit.attacks.decoding.blocks import Unread, unread_parts
+from ppaudit.attacks.decoding.decode import ROW_SPACE, Decoder
+from ppaudit.attacks.decoding.likelihood import log_likelihood_ratio
+from ppaudit.attacks.decoding.settings import FULL, QUICK
 from ppaudit.runtime.arrays import Floats
+from ppaudit.runtime.progress import tracked
 
-# The least that members are taken to stand out, in deviations of the noise. A head has few weights to show them in.
-GROUPS = {"layers": 0.5, "table": 0.5, "head": 0.05}
+# By group of weights: the least that members are taken to stand out, in deviations of the noise. A head has few
+# weights to show them in.
+_LEAST_SIGNAL = {"layers": 0.5, "table": 0.5, "head": 0.05}
+
 Attacker = Literal["listed", "single"]
-Decoded = Mapping[str, Floats]  # by "group/figure", after the number of an ensemble's part
-
-_LENGTH_POWER, _FITTED = 1.5, 3000
+Decoded = Mapping[str, Floats]  # as `Decoder.decode` names them, maybe after the number of an ensemble's part
 
 
-def log_ratio(shares: Floats, lengths: Floats, least: float = 0.5) -> Floats:
-    """The noise and the members' mean are fitted to all scores as an even mixture, without knowing which are which."""
-    if not shares.std():
-        return np.zeros_like(shares)
-    plainness = (lengths / lengths.mean()).clip(0.02, 4) ** _LENGTH_POWER
-    spread = max(np.subtract(*np.quantile(shares, [0.75, 0.25])), shares.std() / 10)
-    shares, plainness = (shares - np.median(shares)) / spread, plainness / plainness.mean()
-
-    def ratios(fit: Floats, rows: slice) -> tuple[Floats, Floats]:
-        standard, rate = (shares[rows] - fit[0]) / fit[1], 1 / (fit[2] * plainness[rows])
-        beyond = standard - rate  # a normal plus an exponential, over the normal alone
-        return np.log(rate * np.sqrt(2 * np.pi)) + beyond**2 / 2 + special.log_ndtr(beyond), standard
-
-    def misfit(fit: Floats) -> float:
-        ratio, standard = ratios(fit, slice(None, None, len(shares) // _FITTED + 1))
-        return float(np.log(fit[1]) + np.mean(standard**2 / 2 - np.logaddexp(0, ratio)))
-
-    best = optimize.minimize(misfit, [-0.3, 0.6, 1.0], bounds=[(-3, 3), (0.01, 20), (least, 50)], tol=1e-5)
-    return ratios(best.x, slice(None))[0]
-
-
-def _take(specimen: Specimen) -> dict[str, Floats]:
-    listed, found = [*specimen.examples, *specimen.queries.others], dict[str, Floats]()
-    for number, part in enumerate(parts_of(specimen.network)):
-        figures = decode(
-            part,
-            specimen.base,
-            specimen.task,
-            listed,
-            specimen.device,
-            scratch=specimen.scratch,
-            within=specimen.private_layers,
-            effort=QUICK if specimen.queries.first_look else FULL,
-            room=specimen.queries.gradient_bytes,
+def _take(given: SignalInput) -> dict[str, Floats]:
+    weights = given.target.weights
+    assert weights is not None
+    settings = QUICK if given.queries.first_look else FULL
+    candidates = [*given.examples, *given.queries.others]
+    found = {}
+    for part, change in enumerate(tracked(weights.changes)):
+        decoder = Decoder.of(change, settings, weights.private_layers)
+        figures = decoder.decode(
+            given.task, candidates, given.device, scratch=given.scratch, most_bytes=given.queries.gradient_bytes
         )
-        found |= {f"{number}/{name}": values[: len(specimen.examples)] for name, values in figures.items()}
+        for name, values in figures.items():
+            found[f"{part}/{name}"] = values[: len(given.examples)]
     return found
 
 
-def _why_missing(subject: Subject) -> str | None:
-    return subject.model.why_no_base if subject.ships_weights else "The recipient gets no weights (--access api)."
-
-
-SIGNAL = Signal("weight-change", _take, _why_missing, passes=6)
+SIGNAL = Signal("weight-change", _take, passes=6, needs=("weights", "base"), requirement="the weights and the base")
 
 
 @dataclass(frozen=True)
@@ -91,45 +63,63 @@ class Coverage:
         return self.listed_share == 1 and not self.drops_tokens
 
 
+def listed_share(subject: Subject) -> float:
+    size = subject.audited.size
+    return (size + len(subject.queries.others)) / (size + len(subject.sample.background))
+
+
 def coverage(subject: Subject) -> Coverage | None:
     """None where the weights aren't decoded."""
-    if _why_missing(subject):
+    weights = subject.target.weights
+    if weights is None:
         return None
-    model, queries = subject.model, subject.queries
-    within = subject.provider.private_layers(model.network) if subject.provider else ()
-    decodings = []
+    decoders = [Decoder.of(change, FULL, weights.private_layers) for change in weights.changes]
     unread: set[Unread] = set()
-    for part in parts_of(model.network):
-        decodings.append(Decoding.of(part, model.base_network, within))
-        unread |= unread_parts(part, model.base_network, decodings[-1].changes, within)
-    listed = [*subject.examples, *queries.others]
-    everyone = [*subject.examples, *subject.background]
+    for decoder in decoders:
+        unread |= unread_parts(decoder.change, decoder.blocks, weights.private_layers)
+    listed = [*subject.examples, *subject.queries.others]
+    everyone = [*subject.examples, *subject.sample.background]
     return Coverage(
-        listed_share=(subject.audited.size + len(queries.others)) / (subject.audited.size + len(subject.background)),
-        drops_tokens=any(decoding.bytes_needed(listed) > queries.gradient_bytes for decoding in decodings),
-        bytes_needed=max(decoding.bytes_needed(everyone) for decoding in decodings),
+        listed_share=listed_share(subject),
+        drops_tokens=any(decoder.bytes_needed(listed) > subject.queries.gradient_bytes for decoder in decoders),
+        bytes_needed=max(decoder.bytes_needed(everyone) for decoder in decoders),
         unread=frozenset(unread),
     )
 
 
-def log_odds(decoded: Decoded, attacker: Attacker, groups: Collection[str] = GROUPS) -> Floats:
+def log_odds(decoded: Decoded, attacker: Attacker, groups: Collection[str] = tuple(_LEAST_SIGNAL)) -> Floats:
     """Each group of weights adds its evidence. Any one part of an ensemble may be the one that saw a record."""
-    parts: dict[str, Floats] = {}
-    for name, shares in decoded.items():
-        for group in (group for group in groups if name.endswith(f"{group}/{attacker}")):
-            part, lengths = name.partition(group)[0], decoded[name.replace(attacker, "length")]
-            parts[part] = parts.get(part, 0) + log_ratio(shares, lengths, GROUPS[group])
-    nothing = np.zeros_like(next(iter(decoded.values())))
-    return np.asarray(special.logsumexp(list(parts.values()) or [nothing], axis=0, b=1 / max(len(parts), 1)))
+    by_part: dict[str, Floats] = {}
+    for name, coefficients in decoded.items():
+        for group in groups:
+            if name.endswith(f"{group}/{attacker}"):
+                part = name.partition(group)[0]
+                ratio = log_likelihood_ratio(coefficients, decoded[f"{part}{group}/norm"], _LEAST_SIGNAL[group])
+                by_part[part] = by_part.get(part, 0) + ratio
+    if not by_part:
+        return _no_evidence(decoded)
+    return np.asarray(special.logsumexp(list(by_part.values()), axis=0, b=1 / len(by_part)))
+
+
+def row_space(decoded: Decoded) -> Floats:
+    by_part = [values for name, values in decoded.items() if name.endswith(ROW_SPACE)]
+    return np.asarray(np.max(by_part, axis=0)) if by_part else _no_evidence(decoded)
+
+
+def _no_evidence(decoded: Decoded) -> Floats:
+    return np.zeros_like(next(iter(decoded.values())))
 
 
 def has_read(evidence: Evidence, what: str) -> bool:
     return any(what in name for name in evidence.target.get(SIGNAL) or ())
 
 
-def row_space(decoded: Decoded) -> Floats:
-    parts = [values for name, values in decoded.items() if name.endswith("row-space")]
-    return np.asarray(np.max(parts or [np.zeros_like(next(iter(decoded.values())))], axis=0))
+def _features(evidence: Evidence) -> list[Floats]:
+    """Each group and attacker apart, so that `combined` learns their worth. A reference may have moved nothing."""
+    decoded = evidence.target.get(SIGNAL) or {"": np.zeros(len(evidence.lengths))}
+    attackers: tuple[Attacker, ...] = ("listed", "single")
+    odds = [np.arcsinh(log_odds(decoded, attacker, [group])) for group in _LEAST_SIGNAL for attacker in attackers]
+    return [*odds, row_space(decoded)]
 
 
 ATTACK = Attack(
@@ -137,6 +127,8 @@ ATTACK = Attack(
     "Decodes how the weights moved into the gradients of a list of candidates.",
     lambda evidence: log_odds(evidence.target[SIGNAL], "listed"),
     (SIGNAL,),
+    features=_features,
+    calibrates_features=True,
 )
 SINGLE = Attack(
     "weight-change-single",
@@ -149,5 +141,5 @@ LAYERS = Attack(
     "Finds a record's words in how single layers moved, even without their head.",
     lambda evidence: row_space(evidence.target[SIGNAL]),
     (SIGNAL,),
-    why_not=lambda evidence: None if has_read(evidence, "row-space") else "No feed-forward layer changed in full.",
+    why_not=lambda evidence: None if has_read(evidence, ROW_SPACE) else "No feed-forward layer changed in full.",
 )

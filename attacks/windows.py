@@ -8,7 +8,7 @@ import numpy as np
 
 from ppaudit.api.attack import Attack, Evidence
 from ppaudit.runtime.arrays import Floats
-from ppaudit.tasks.outputs import LOG_CHANCE
+from ppaudit.tasks.outputs import LOG_PROBABILITY
 
 SIZES = np.geomspace(2, 40, 10).round().astype(int)
 
@@ -16,7 +16,7 @@ SIZES = np.geomspace(2, 40, 10).round().astype(int)
 def _share_of_votes(ours: Floats, base: Floats) -> float:
     if not len(ours):
         return 0.5
-    sums = np.append(0, np.cumsum((ours - base)[:, LOG_CHANCE], dtype=float))
+    sums = np.append(0, np.cumsum((ours - base)[:, LOG_PROBABILITY], dtype=float))
     return float(np.mean([(sums[size:] > sums[:-size]).mean() for size in SIZES.clip(max=len(ours))]))
 
 
@@ -25,4 +25,10 @@ def score(evidence: Evidence) -> Floats:
     return np.array(list(map(_share_of_votes, evidence.target.outputs["by_token"], evidence.base["by_token"])))
 
 
-ATTACK = Attack("windows", "Flags texts that beat the base in most stretches of tokens.", score, ("base", "by_token"))
+ATTACK = Attack(
+    "windows",
+    "Flags texts that beat the base in most stretches of tokens.",
+    score,
+    ("base", "by_token"),
+    features=lambda evidence: [score(evidence)],
+)

@@ -24,7 +24,7 @@ from ppaudit.audit.scores import judge_attacks
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.policy import Limits
 from ppaudit.records.audit_set import AuditSet, draw_audit_set
-from ppaudit.references.plan import Plan
+from ppaudit.references.plan import ReferencePlan
 from ppaudit.runtime.cache import Cache
 from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.stats.limits import corrected_tail, status
@@ -44,15 +44,15 @@ class Scored:
 
     @staticmethod
     def read(model: Path, options: ScanOptions, cache: Cache) -> "Scored":
-        subject = with_sample(*preflight(model, options), options.max_records)
+        subject = with_sample(preflight(model, options), options.max_records)
         base = base_outputs(subject, cache)
         evidence = gather_evidence(subject, cache, base)
-        plan = Plan(subject, signals_for(subject), cache, deadline=None, share_teachers=False)
+        plan = ReferencePlan(subject, signals_for(subject), cache, deadline=None, share_teachers=False)
         evidence = with_references(subject, evidence, plan.train(evidence.target.outputs.margin))
         blind = [
             a
             for a in membership_attacks()
-            if not a.unmet(evidence) and a.name != "cls-probe" and not subject.audited.swapped
+            if not a.unmet(evidence) and a.name != "cls-probe" and subject.audited.has_outsiders
         ]
         return Scored(subject, evidence, base.embedding, {attack.name: attack.score(evidence) for attack in blind})
 
@@ -81,7 +81,7 @@ class Scored:
         )
         members = [record for record, inside in zip(audited.records, audited.is_member, strict=True) if inside]
         found = judge_attacks(
-            replace(self.subject, audited=audited, members=members),
+            replace(self.subject.with_data(members=members), sample=replace(self.subject.sample, audited=audited)),
             [as_scored(attack) for attack in membership_attacks()],
             evidence,
             run_controls(audited, evidence, self.base_vectors[rows]),
@@ -113,13 +113,15 @@ class Unseen:
     def fails(self, scenario: str, seed: int, size: int) -> bool:
         generator = np.random.default_rng([seed, SCENARIOS.index(scenario)])
         if scenario == "swapped":
-            whole, half = self.swapped.subject.audited, len(self.swapped.subject.audited.records) // 2
-            rows = (generator.permutation(half)[:size] + np.array([[0], [half]])).ravel()
+            whole = self.swapped.subject.audited
+            pairs = generator.permutation(len(whole.member_rows))[:size]
+            rows = np.concatenate([whole.member_rows[pairs], whole.other_rows[pairs]])
             audited = replace(
                 whole,
                 records=[whole.records[at] for at in rows],
                 is_member=whole.is_member[rows],
                 clusters=whole.clusters[rows],
+                in_file_order=np.arange(len(rows)),
             )
             return self.swapped.fails(audited, rows, seed)
         records = [replace(record, row=at) for at, record in enumerate(self.plain.subject.audited.records)]

@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 from common import command, files_of, row, run_parts
 
-from ppaudit.commands.protect.plan import plan
-from ppaudit.commands.protect.usefulness import Yardstick
 from ppaudit.defenses.dp.accounting import Budget
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.dp.noisy_head import NoisySums
+from ppaudit.defenses.protect.plan import make_plan
+from ppaudit.defenses.protect.usefulness import Evaluation
 from ppaudit.formats.options import ProtectOptions
 from ppaudit.formats.policy import Limits
 from ppaudit.formats.stored import read_report
@@ -34,9 +34,12 @@ def _runs(given: Any, name: str, **options: Any) -> None:
     ways, best = report.protection.ways, max(report.attacks, key=lambda attack: attack.auc.value)
     row(name, "exit", status, report.basis, "seconds", seconds, "GB", memory, best.name, best.auc.value)
     row(name, report.protection.metric, *(cell for way in ways for cell in (way.name, way.utility.value)))
-    planned, figures = plan(None, ProtectOptions(**options), Cache(cache)), [ways[0].utility.value]
+    plan = make_plan(None, ProtectOptions(**options), Cache(cache))
+    evaluation = Evaluation.of(plan)
+    figures = [ways[0].utility.value]
     for _ in range(given.runs - 1):
-        figures.append(Yardstick.of(planned).like_the_private_model(planned.private.release(name).network).figure.value)
+        stats = evaluation.stats_of_network(plan.private.release(name).network)
+        figures.append(evaluation.summed_up(stats, plan.task).headline.value)
     row(name, "median", np.median(figures), "of", *figures)
 
 

@@ -51,7 +51,7 @@ def chat(given: Any) -> None:
         trainer.train()
         trainer.save_model()
     theirs = [trainer.data_collator([item]) for item in trainer.train_dataset]
-    subject, _ = preflight(model, ScanOptions(**files, base=CHAT))
+    subject = preflight(model, ScanOptions(**files, base=CHAT))
     same = (
         ours.ids.tolist() == batch["input_ids"][0].tolist()
         and ours.target[:-1].tolist() == batch["labels"][0, 1:].tolist()

@@ -16,22 +16,22 @@ from yardsticks import BASE, trained
 from ppaudit.api.signal import OUTPUTS
 from ppaudit.audit.preflight import preflight
 from ppaudit.audit.sample import with_sample
-from ppaudit.commands.training_inputs import from_base
 from ppaudit.formats.options import ScanOptions, TrainOptions
-from ppaudit.references.plan import Plan
+from ppaudit.references.plan import ReferencePlan
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.executors import keep_freed_memory
 from ppaudit.tasks.scoring import read_logits
+from ppaudit.training.inputs import from_base
 
 
 def references(given: Any) -> None:
     """Four references on banking, against a serial Trainer with the same recipe and the same halves."""
     options = ScanOptions(**files_of(given.data, "banking"), base=BASE, epochs=given.epochs, learning_rate=5e-4)
-    subject = with_sample(*preflight(trained("banking", given.data, given.work), options), options.max_records)
+    subject = with_sample(preflight(trained("banking", given.data, given.work), options), options.max_records)
     tokenizer, times = subject.model.tokenizer, {}
     with tempfile.TemporaryDirectory() as folder:
         with stopwatch(times, "ours"):
-            plan = Plan(subject, [OUTPUTS], Cache(Path(folder)), None, False)
+            plan = ReferencePlan(subject, [OUTPUTS], Cache(Path(folder)), None, False)
             results = plan.runner.run([plan.runner.job(plan.provider, index) for index in range(4)], "references")
         ours, theirs = [result.observation.outputs.correct[~result.trained_on].mean() for result in results], []
         rows = [{"input_ids": example.ids.tolist(), "label": int(example.target)} for example in subject.examples]

@@ -15,26 +15,30 @@ from weights import GPT2, _classifier, _fit
 from yardsticks import MINILM, trained
 
 from ppaudit.api.subject import Subject
-from ppaudit.attacks.decoding.changes import on_the_way
-from ppaudit.attacks.decoding.decode import FULL, Effort, decode
-from ppaudit.attacks.decoding.gradients import Factors, FactorStore
-from ppaudit.attacks.decoding.regression import Gradients, regress
-from ppaudit.attacks.weight_change import log_odds, log_ratio
+from ppaudit.attacks.decoding.blocks import Block
+from ppaudit.attacks.decoding.decode import Decoder
+from ppaudit.attacks.decoding.gradients import Gradients
+from ppaudit.attacks.decoding.kfac import moments_of, precondition
+from ppaudit.attacks.decoding.likelihood import log_likelihood_ratio
+from ppaudit.attacks.decoding.ridge import regress
+from ppaudit.attacks.decoding.settings import FULL, DecodingSettings
+from ppaudit.attacks.decoding.store import Factors, FactorStore
+from ppaudit.attacks.weight_change import log_odds
 from ppaudit.audit.preflight import preflight
 from ppaudit.audit.sample import with_sample
 from ppaudit.formats.options import ScanOptions
 from ppaudit.stats.roc import Roc
 
-EVERY_MATRIX = Effort(matrices=1000)
+EVERY_MATRIX = DecodingSettings(matrices=1000)
 
 
 def _subject(model: Path, **options: Any) -> Subject:
-    return with_sample(preflight(model, ScanOptions(**options))[0], None, 10_000)
+    return with_sample(preflight(model, ScanOptions(**options)), 10_000)
 
 
-def _odds(subject: Subject, effort: Effort) -> np.ndarray:
-    model = subject.model
-    return log_odds(decode(model.network, model.base_network, model.task, subject.examples, effort=effort), "listed")
+def _odds(subject: Subject, settings: DecodingSettings) -> np.ndarray:
+    decoder = Decoder.of(subject.target.weights.changes[0], settings)
+    return log_odds(decoder.decode(subject.target.task, subject.examples), "listed")
 
 
 def _row(name: str, what: str, subject: Subject, scores: np.ndarray) -> None:
@@ -44,21 +48,21 @@ def _row(name: str, what: str, subject: Subject, scores: np.ndarray) -> None:
 
 def _output_table_odds(subject: Subject) -> np.ndarray:
     """The same regression, on the rows of the tokens that the candidates hold."""
-    model, examples = subject.model, subject.examples
+    change = subject.target.weights.changes[0]
+    examples = subject.examples
     tokens = torch.from_numpy(np.unique(np.concatenate([example.ids for example in examples])))
-    halfway = on_the_way(model.network, model.base_network, 0.5, (), head_only=False)
-    before, after = (each.get_output_embeddings().weight.detach() for each in (model.base_network, model.network))
-    with FactorStore(None, "cpu") as store:
+    before, after = (each.get_output_embeddings().weight.detach() for each in (change.base, change.network))
+    with change.at(0.5) as halfway, FactorStore(None, "cpu") as store:
         for owner, example in enumerate(examples):
             ids = torch.from_numpy(example.ids).long()
             output = halfway(input_ids=ids[None], output_hidden_states=True)
-            slopes = -output.logits[0, :-1].softmax(dim=1)
-            slopes[torch.arange(len(slopes)), ids[1:]] += 1
-            owners = torch.full((len(slopes),), owner)
-            store.add("table", Factors(output.hidden_states[-1][0, :-1], slopes[:, tokens], owners))
-        gradients = Gradients(store, "table", (after - before)[tokens], len(examples), FULL.moment_tokens)
-        found = regress([gradients], FULL.steps)
-    return log_ratio(found["listed"].double().numpy(), found["length"].double().numpy())
+            backprops = -output.logits[0, :-1].softmax(dim=1)
+            backprops[torch.arange(len(backprops)), ids[1:]] += 1
+            owners = torch.full((len(backprops),), owner)
+            store.add("table", Factors(output.hidden_states[-1][0, :-1], backprops[:, tokens], owners))
+        gradients = Gradients(store, "table", Block((after - before)[tokens], "matrix"), len(examples))
+        found = regress([precondition(gradients, moments_of(gradients, FULL), FULL)], FULL)
+    return log_likelihood_ratio(found.listed.double().numpy(), found.norm.double().numpy())
 
 
 def _compare(name: str, subject: Subject) -> None:

@@ -41,6 +41,7 @@ def providers() -> dict[str, type[Provider]]:
 
 
 def provider_named(name: str) -> type[Provider]:
-    if name not in (known := providers()):
+    known = providers()
+    if name not in known:
         raise InputError(f"No provider '{name}' is installed. There are: {', '.join(known)}.")
     return known[name]

@@ -22,7 +22,7 @@ from ppaudit.records.writing import encoded
 from ppaudit.runtime.cache import COMMAND_LOG, content_key, default_folder
 from ppaudit.runtime.errors import InputError, errors_of, explained
 from ppaudit.runtime.files import file_digest, write_file
-from ppaudit.tasks.model import trained_network
+from ppaudit.targets.folder import trained_network
 
 _FLAG = "--train-command"
 
@@ -42,7 +42,8 @@ class Command(Provider):
     def of(options: ScanOptions, members: Table, ending: str) -> "Command":
         with explained(f"{_FLAG}: has a quote that isn't closed.", ValueError):
             words = shlex.split(options.train_command or "")
-        if lacking := [field for field in ("{records}", "{out}") if not any(field in word for word in words)]:
+        lacking = [field for field in ("{records}", "{out}") if not any(field in word for word in words)]
+        if lacking:
             raise InputError(
                 f'{_FLAG}: lacks {lacking[0]}. Write it as "python train.py {{records}} {{out}} {{seed}}".'
             )
@@ -61,17 +62,20 @@ class Command(Provider):
         )
 
     def train(self, training: Training) -> Release:
-        keys, order = list(map(column_key, self.header.columns)), np.random.default_rng(training.seed)
+        keys = list(map(column_key, self.header.columns))
+        order = np.random.default_rng(training.seed)
         shuffled = (training.records[at].cells or {} for at in order.permutation(len(training.records)))
         content = encoded(self.header, [[cells.get(key) for key in keys] for cells in shuffled], self.ending)
         with tempfile.TemporaryDirectory() as scratch, errors_of(_FLAG):
-            records, out = Path(scratch, f"records{self.ending}"), Path(scratch, "out")
+            records = Path(scratch, f"records{self.ending}")
+            out = Path(scratch, "out")
             records.write_bytes(content)
             self._run({"{records}": records, "{out}": out, "{seed}": training.seed}, Path(scratch, "log"))
             if not out.exists():
                 raise InputError("wrote nothing to {out}. Save the model there.")
             network = trained_network(out, training.factory)
-        theirs, ours = list(network.config.id2label.values()), list(training.factory.config["id2label"].values())
+        theirs = list(network.config.id2label.values())
+        ours = list(training.factory.config["id2label"].values())
         if (
             training.task.problem_type != "regression"
             and "Classification" in training.task.auto_class
@@ -89,7 +93,8 @@ class Command(Provider):
             pipes = {"stdin": subprocess.DEVNULL, "stdout": stream, "stderr": stream}
             process = psutil.Popen(words, cwd=self.folder, env=os.environ | threads, **pipes)
         try:
-            problem = (status := process.wait(60 * self.minutes)) and f"ended with status {int(status)}"
+            status = process.wait(60 * self.minutes)
+            problem = f"ended with status {int(status)}" if status else None
         except psutil.TimeoutExpired:
             problem = f"was stopped after {self.minutes:g} minutes; --train-timeout allows more"
         finally:

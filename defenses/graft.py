@@ -10,7 +10,12 @@ from ppaudit.runtime.errors import InputError
 from ppaudit.training.recipe import Epochs
 
 if TYPE_CHECKING:
+    from ppaudit.formats.options import TrainOptions
     from ppaudit.tasks.factory import ModelFactory
+    from ppaudit.training.inputs import TrainingInputs
+
+
+_NO_STACK = "The teacher has no single stack of layers to graft from."
 
 
 def _listed(given: Any) -> Any:
@@ -38,6 +43,18 @@ class Graft(Provider):
     teacher_provider: str = "teacher"
     teacher_settings: dict[str, Any] = Field(default_factory=dict)
 
+    def fitted_to(self, inputs: "TrainingInputs", options: "TrainOptions") -> Self:
+        """With how the teacher was made."""
+        from ppaudit.training.trainer_state import from_trainer_state
+
+        teacher = inputs.teacher
+        assert teacher is not None and teacher.lineage is not None
+        if not teacher.is_one_network:
+            raise InputError(_NO_STACK)
+        guessed = from_trainer_state(teacher.folder.json("trainer_state.json"), len(inputs.members))
+        settings = teacher.manifest.settings or guessed | {"frozen": list(teacher.lineage.frozen)}
+        return self.replace(teacher_provider=teacher.manifest.provider or "teacher", teacher_settings=settings)
+
     def private_recipe(self) -> dict[str, Any]:
         return self.teacher_settings
 
@@ -53,12 +70,14 @@ class Graft(Provider):
         return self.teacher().records_seen(private, public) + (self.epochs + 1 / 3) * public
 
     def settled(self, factory: "ModelFactory") -> Self:
-        settled, stated = super().settled(factory), "learning_rate" in self.model_fields_set
+        settled = super().settled(factory)
+        stated = "learning_rate" in self.model_fields_set
         return settled if stated else settled.replace(learning_rate=self.teacher().learning_rate)
 
     def positions(self, depth: int) -> list[int]:
         if isinstance(self.layers, int):
-            if not 0 <= self.layers <= (most := (depth + 1) // 2):
+            most = (depth + 1) // 2
+            if not 0 <= self.layers <= most:
                 raise InputError(f"--layers {self.layers}: {depth} layers hold 0 to {most} non-adjacent ones.")
             return list(range(0, 2 * self.layers, 2))
         positions = sorted(self.layers)
@@ -73,20 +92,20 @@ class Graft(Provider):
         return tuple(f"{stack[0]}.{position}" for position in self.positions(stack[1])) if stack else ()
 
     def train(self, training: Training) -> Release:
-        from ppaudit.models.adapters import merged
-        from ppaudit.models.ensemble import Ensemble
         from ppaudit.models.weights import layer_stack
+        from ppaudit.targets.adapter import merged
+        from ppaudit.targets.target import Target
         from ppaudit.training.distillation import answered, balanced
 
         # Another seed, so that not even the head's starting point is the teacher's.
         student = training.factory.untouched(training.seed + 1)
-        if layer_stack(student) is None or isinstance(training.teacher, Ensemble):
-            raise InputError("The teacher has no single stack of layers to graft from.")
+        if layer_stack(student) is None:
+            raise InputError(_NO_STACK)
         shared = self.private_layers(student)
         teacher = training.teacher or merged(self.teacher().train(training).network)
         for layer in shared:
             student.get_submodule(layer).load_state_dict(teacher.get_submodule(layer).state_dict())
-        proxy = answered(teacher, training.task, training.public, training.device, soft=self.soft_labels)
+        proxy = answered(Target(teacher, training.task, training.device), training.public, soft=self.soft_labels)
         held = [name for layer in shared for name, _ in student.get_submodule(layer).named_parameters(layer)]
         recipe = self.recipe().replace(frozen=(*self.frozen, *held))
         training.fit(student, balanced(proxy, training.seed) if self.balance else proxy, recipe)

@@ -12,6 +12,7 @@ class Teacher(Provider):
 
     name = "teacher"
     example = "--epochs 3 --validation dev.csv"
+    takes = ("validation",)
 
     eval_every: int = Field(20, ge=1, description="With --validation: steps between looks for the best checkpoint.")
 
@@ -41,7 +42,8 @@ class Teacher(Provider):
                 training.progress(step, steps)
             if step % self.eval_every == 0 or step == steps:
                 utility = task.utility(read_outputs(network, task, training.validation, training.device).utility_stats)
-                if (quality := utility.get("macro_f1", task.quality(utility))) > best[0]:
+                quality = utility.get("macro_f1", task.quality(utility))
+                if quality > best[0]:
                     best = (quality, step / steps, flat_weights(network))
 
         examples = all_windows(training.examples)
@@ -59,7 +61,8 @@ class Teacher(Provider):
 
         assert training.cache is not None
         key = content_key(training.factory, training.examples, self.recipe(), training.seed, code_version())
-        if stored := training.cache.get("teacher", key):
+        stored = training.cache.get("teacher", key)
+        if stored:
             set_flat_weights(network, torch.from_numpy(stored["weights"]))
         else:
             training.fit(network, training.examples, self)

@@ -11,14 +11,11 @@ from typing import Any
 from ppaudit.api.attack import Attack
 from ppaudit.api.check import Check
 from ppaudit.attacks import membership_attacks
-from ppaudit.reports.summary import CHECKS
 
 _NEEDS = {
     "references": "reference models", "weights": "the weights", "tokens": "trained embeddings that aren't tied",
     "variants": "`--tagger`", "base": "a base that can do the task", "correct": "answers that are right or wrong",
     "entropy": "one class a record", "least_likely": "a language model", "by_token": "a language model",
-    "weight-change": "the weights and the base", "moved-rows": "the base", "memory": "a matching network's weights",
-    "prompts": "prompts that carried no loss", "pooled": "", "population": "",
 }  # fmt: skip
 _CITATION = re.compile(r"[A-Z]\w+(?: et al\.| and [A-Z]\w+) \d{4}")
 _FINDING = re.compile(r'\b(failure|blocker|blocked)\(\s*"([\w-]+)"|"([\w-]+)": \((failure|blocker),')
@@ -36,7 +33,10 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> str:
 def attacks() -> str:
     modules, rows = _defined_in("ppaudit.attacks", Attack), []
     for attack in (attack for attack in membership_attacks() if attack in modules):
-        module, needs = modules[attack], (_NEEDS[getattr(need, "name", need)] for need in attack.needs)
+        module, needs = (
+            modules[attack],
+            (_NEEDS[need] if isinstance(need, str) else need.requirement for need in attack.needs),
+        )
         link = f"[`{attack.name}`](../attacks/{module.__name__.rpartition('.')[2]}.py)"
         cited = "; ".join(_CITATION.findall(module.__doc__ or ""))
         rows.append([link, attack.summary, ", ".join(filter(None, dict.fromkeys(needs))), cited])
@@ -48,7 +48,7 @@ def checks() -> str:
     for check, module in _defined_in("ppaudit.checks", Check).items():
         found = _FINDING.findall(Path(str(module.__file__)).read_text())
         named = {f"`{match[1] or match[2]}`{' (fails)' * ('failure' in match)}" for match in found}
-        rows.append([f"`{check.name}`", CHECKS[check.name], check.summary, ", ".join(sorted(named))])
+        rows.append([f"`{check.name}`", check.label, check.summary, ", ".join(sorted(named))])
     return _table(["Check", "On the first screen", "Holds if", "Findings that stop a pass"], rows)
 
 

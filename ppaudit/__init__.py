@@ -4,29 +4,53 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ppaudit.runtime import VERSION
-from ppaudit.runtime.moved import keep_old_names
 
 __version__ = VERSION
-__all__ = ["Attack", "Evidence", "InputError", "Provider", "Release", "Report", "Signal", "Training", "scan"]
+__all__ = [
+    "Answer",
+    "Attack",
+    "Check",
+    "Evidence",
+    "InputError",
+    "Private",
+    "Provider",
+    "Release",
+    "Report",
+    "Signal",
+    "Threat",
+    "ThreatAttack",
+    "Training",
+    "scan",
+]
 
 if TYPE_CHECKING:
     from ppaudit.api.attack import Attack, Evidence
+    from ppaudit.api.check import Answer, Check
     from ppaudit.api.provider import Provider, Release, Training
     from ppaudit.api.signal import Signal
+    from ppaudit.api.threat import ThreatAttack
     from ppaudit.commands.scan import scan
-    from ppaudit.formats.report import Report
+    from ppaudit.defenses.dp.provider import Private
+    from ppaudit.formats.report import Report, Threat
     from ppaudit.runtime.errors import InputError
 
 # Imported on first use, so that `--help` and `verify` don't wait for torch.
-_HOMES = {"InputError": "runtime.errors", "Report": "formats.report", "scan": "commands.scan", "Signal": "api.signal"}
-_HOMES |= dict.fromkeys(("Attack", "Evidence"), "api.attack")
-_HOMES |= dict.fromkeys(("Provider", "Release", "Training"), "api.provider")
-
-keep_old_names(
-    {"errors": "runtime.errors", "evidence": "api.attack", "training.provider": "api.provider"}
-    | {"audit.scan": "commands.scan", "demo": "commands", "demo.notes": "commands.demo_notes"}
-    | {name: f"formats.{name}" for name in ("report", "options", "policy", "stored")}
-)
+_HOMES = {
+    "Answer": "api.check",
+    "Attack": "api.attack",
+    "Check": "api.check",
+    "Evidence": "api.attack",
+    "InputError": "runtime.errors",
+    "Private": "defenses.dp.provider",
+    "Provider": "api.provider",
+    "Release": "api.provider",
+    "Report": "formats.report",
+    "Signal": "api.signal",
+    "Threat": "formats.report",
+    "ThreatAttack": "api.threat",
+    "Training": "api.provider",
+    "scan": "commands.scan",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,8 @@ def renderings(report: Report | Comparison) -> dict[str, str]:
         page = comparison_page(report)
         others = {"tradeoff.svg": charts.tradeoff(report)} if report.metric and not report.protection else {}
     else:
-        page, annex = audit_page(report), annex_page(report)
+        page = audit_page(report)
+        annex = annex_page(report)
         others = {"junit.xml": checklist.junit(report), "checklist.md": checklist.markdown(report)}
         others |= {"annex.html": markup.html(annex), "annex.md": markup.markdown(annex)}
         others["bom.cdx.json"] = bill_of_materials(report)

@@ -8,9 +8,9 @@ from ppaudit.formats.policy import Limits, RocLimits
 from ppaudit.formats.report import Report
 from ppaudit.reports.audit import notices_of
 from ppaudit.reports.kinds import QUESTIONS, tests_by_kind
-from ppaudit.reports.page import MARKS, Mark, Page, Section, SignatureLines, Table, Verbatim
-from ppaudit.reports.standing import counts_releases, standing_proof
+from ppaudit.reports.page import MARKS, Grid, Mark, Page, Section, SignatureLines, Verbatim
 from ppaudit.reports.summary import by_person_caveat, more_exposed
+from ppaudit.verdict.standing import counts_releases, standing_proof
 
 Rows = list[list[str | Mark]]
 _OPINION = (
@@ -32,7 +32,7 @@ _RESULTS = {
 
 def annex_page(report: Report) -> Page:
     sections = [
-        Section("1. The release", [_SCOPE, _OPINION, Table([], _release(report))]),
+        Section("1. The release", [_SCOPE, _OPINION, Grid([], _release(report))]),
         Section("2. The attacker assumed", [*_attacker(report)]),
         Section("3. The attacks tested", [*_tests(report)]),
         Section("4. The limits, and the reasons for them", [*_limits(report)]),
@@ -42,7 +42,8 @@ def annex_page(report: Report) -> Page:
         Section("8. Earlier scans of these records", [_earlier(report)]),
         Section("9. Decision", [*_decision()]),
     ]
-    subtitle, notices = f"To the audit of {report.run.date}", notices_of(report)
+    subtitle = f"To the audit of {report.run.date}"
+    notices = notices_of(report)
     return Page(report.name, subtitle, report.verdict, report.headline, [], [], notices, sections, kind="Privacy annex")
 
 
@@ -58,7 +59,8 @@ def _release(report: Report) -> Rows:
     rows += [["What is shared", shared], ["Model", Verbatim(f"{report.name}, of the kind {report.task}")]]
     rows.append(["Trained from", Verbatim(report.base or "An unknown model")])
     rows += [["The team declares", Verbatim(each)] for each in _declarations(report)]
-    if data := report.data:
+    data = report.data
+    if data:
         given = f"{data.members_given:,} training records (members) and {data.non_members_given:,} others"
         rows.append(["Records", f"{given}; {data.audited_a_side:,} of each were audited."])
     weights = [(name, digest) for name, digest in report.files.items() if name.endswith((".safetensors", "model.bin"))]
@@ -72,11 +74,13 @@ def _declarations(report: Report) -> Iterator[str]:
         yield f"The base {report.base} is public, and never saw private records (--public-base)."
     if str(options.get("group_column")).casefold() == NO_COLUMN:
         yield "No column says whose a record is, so each record counts on its own (--group-column none)."
-    if ignored := options.get("ignore_columns"):
+    ignored = options.get("ignore_columns")
+    if ignored:
         yield f"Training never saw these fields: {', '.join(ignored)} (--ignore-columns)."
     if str(options.get("pair_column")).casefold() == NO_COLUMN:
         yield "Training saw no second text of a record (--pair-column none)."
-    if replaced := options.get("replaces"):
+    replaced = options.get("replaces")
+    if replaced:
         yield f"The earlier model in {replaced} was never shared (--replaces)."
 
 
@@ -92,15 +96,17 @@ def _attacker(report: Report) -> Iterator[str]:
     yield "They can't break into your systems, and had no part in training. Other sources of data aren't modelled."
 
 
-def _tests(report: Report) -> Iterator[str | Table]:
+def _tests(report: Report) -> Iterator[str | Grid]:
     yield "Paragraph 55 of the opinion names these attacks. The question beside each is how ppaudit reads it."
     rows: Rows = []
     for test in tests_by_kind(report):
-        name = test.title.capitalize() + " (required)" * (test.kind in report.limits.require)
+        name = test.title.capitalize()
+        if test.kind in report.limits.require:
+            name += " (required)"
         untested = test.why_not + (f" To test it, run `{test.command}`." if test.command else "")
         status = _RESULTS[test.status] if test.result else Mark("not tested", "doubt" if test.applies else "plain")
         rows.append([f"{name}. {QUESTIONS[test.kind]}", status, test.result or untested])
-    yield Table(["Attack", "Outcome", "Result, or why there is none"], rows)
+    yield Grid(["Attack", "Outcome", "Result, or why there is none"], rows)
     yield (
         "AUC is how often an attack, shown one training record and one other, picks the right one; 0.5 is guessing. A"
         " false alarm is an outsider who is wrongly flagged. Brackets hold 95% intervals. A result stands against what"
@@ -108,16 +114,15 @@ def _tests(report: Report) -> Iterator[str | Table]:
     )
 
 
-def _limits(report: Report) -> Iterator[str | Table]:
-    limits, default = report.limits, Limits()
+def _limits(report: Report) -> Iterator[str | Grid]:
+    limits = report.limits
+    default = Limits()
     scopes: dict[str, RocLimits | None] = {"Records": limits, "People": limits.person, "Each subgroup": limits.subgroup}
     rows = [[scope, f"{own.auc:.2f}", f"{own.tpr:.1%}"] for scope, own in scopes.items() if own]
-    yield Table(
-        ["For", "AUC, at most", "Identified at 1% false alarms, at most"], [*rows, ["Guessing", "0.50", "1.0%"]]
-    )
+    yield Grid(["For", "AUC, at most", "Identified at 1% false alarms, at most"], [*rows, ["Guessing", "0.50", "1.0%"]])
     for threat in (threat for threat in report.threats if threat.limit is not None):
         yield f"The result of {threat.name} may exceed its baseline by at most {threat.limit:g}."
-    yield Table([], [["The controller's reasons", _stated(report.release.why_these_limits, "why_these_limits")]])
+    yield Grid([], [["The controller's reasons", _stated(report.release.why_these_limits, "why_these_limits")]])
     own = "These are ppaudit's defaults." if (limits.auc, limits.tpr) == (default.auc, default.tpr) else ""
     yield (
         f"{own or f'The defaults would be {default.auc:.2f} and {default.tpr:.0%}.'} They are a convention, not a legal"
@@ -127,8 +132,9 @@ def _limits(report: Report) -> Iterator[str | Table]:
     )
 
 
-def _guarantee(report: Report) -> Iterator[str | Table]:
-    claim, proof = report.privacy, report.proof
+def _guarantee(report: Report) -> Iterator[str | Grid]:
+    claim = report.privacy
+    proof = report.proof
     if claim is None and proof:
         yield "The model claims differential privacy, which wasn't checked. A scan with --members checks it."
         return
@@ -163,16 +169,16 @@ def _guarantee(report: Report) -> Iterator[str | Table]:
     if proof:
         allowed = f"At most AUC {proof.auc:.3f}, and {proof.tpr:.1%} identified at 1% false alarms."
         rows.insert(1, ["What it allows" if standing_proof(report) else "What it allows, if it is true", allowed])
-    yield Table([], rows + [["Assumption", each] for each in (proof.rests_on if proof else ())])
+    yield Grid([], rows + [["Assumption", each] for each in (proof.rests_on if proof else ())])
 
 
-def _waivers(report: Report) -> str | Table:
+def _waivers(report: Report) -> str | Grid:
     waived = ((finding, finding.waiver) for finding in report.findings if finding.waiver)
     rows = [[Verbatim(f.message), Verbatim(waiver.reason), str(waiver.expires)] for f, waiver in waived]
-    return Table(["Finding", "Why it was accepted", "Until"], rows) if rows else "No finding was waived."
+    return Grid(["Finding", "Why it was accepted", "Until"], rows) if rows else "No finding was waived."
 
 
-def _remaining(report: Report) -> Iterator[str | Table]:
+def _remaining(report: Report) -> Iterator[str | Grid]:
     if report.verdict != "pass":
         yield f"The model {'fails' if report.verdict == 'fail' else 'is not cleared'}. {' '.join(report.reasons)}"
     if not standing_proof(report):
@@ -187,11 +193,13 @@ def _remaining(report: Report) -> Iterator[str | Table]:
     others = "that the ledger doesn't list" if counts_releases(report) else "trained on the same records"
     yield f"Other models {others}, and any later change to this one, aren't covered."
     rows = [[finding.id, finding.message] for finding in report.findings if not (finding.blocks_pass or finding.waiver)]
-    yield from [Table(["Further finding", "What"], rows)] * bool(rows)
+    if rows:
+        yield Grid(["Further finding", "What"], rows)
 
 
 def _earlier(report: Report) -> str:
-    if (earlier := report.earlier_scans) is None:
+    earlier = report.earlier_scans
+    if earlier is None:
         return "The confidential report counts them." if report.withheld else "They weren't counted."
     counted = f"Other scans of this file of training records before this one: {earlier.count:,}"
     lucky = f", of which {earlier.passed:,} passed. Each further try at a pass by attacks adds a chance of a lucky one."

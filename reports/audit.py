@@ -4,28 +4,29 @@ from collections.abc import Sequence
 from functools import partial
 
 from ppaudit.formats.guarantee import PERSON
-from ppaudit.formats.report import AttackResult, Breakdown, InputFile, Report, why_unsettled
+from ppaudit.formats.report import AttackResult, Breakdown, InputFile, Report
 from ppaudit.reports import charts
 from ppaudit.reports.command import flag, scan_command
+from ppaudit.reports.more_records import why_unsettled
 from ppaudit.reports.page import (
     MARKS,
     NEGATIVES,
     Chart,
+    Grid,
     Mark,
     Page,
     Section,
-    Table,
     Verbatim,
     metric_name,
     number,
     percent,
 )
 from ppaudit.reports.protection import ways_of_sharing
-from ppaudit.reports.standing import standing_proof
 from ppaudit.reports.summary import summary_of
+from ppaudit.verdict.standing import standing_proof
 
 Rows = list[list[str | Mark]]
-Blocks = list[str | Table | Chart]
+Blocks = list[str | Grid | Chart]
 
 
 def notices_of(report: Report) -> list[str]:
@@ -59,39 +60,43 @@ def audit_page(report: Report) -> Page:
     ]
     shared = "the weights" if report.access == "weights" else "answers only, not the weights"
     subtitle = f"{report.task} · the recipient gets {shared} · {report.run.date}"
-    shown, steps = [section for section in sections if section.blocks], report.next_steps
+    shown = [section for section in sections if section.blocks]
+    steps = report.next_steps
     said = (report.verdict, report.headline, report.reasons, steps, notices_of(report))
     return Page(report.name, subtitle, *said, shown, summary_of(report))
 
 
 def _table_if_any(header: Sequence[str], rows: Sequence[Sequence[str | Mark]], folded_under: str = "") -> Blocks:
-    return [Table(header, rows, folded_under)] if rows else []
+    return [Grid(header, rows, folded_under)] if rows else []
 
 
 def _proof(report: Report) -> Blocks:
-    if (proof := report.proof) is None:
+    proof = report.proof
+    if proof is None:
         return []
-    limits, bounds = report.limits, {proof.unit: proof} | ({PERSON: proof.person} if proof.person else {})
+    limits = report.limits
+    bounds = {proof.unit: proof} | ({PERSON: proof.person} if proof.person else {})
     rows: Rows = []
     for unit, bound in bounds.items():
         held = bound.is_under((limits.person if unit == PERSON else None) or limits)
         mu = "" if bound.mu is None else f"{bound.mu:.3f}"
         mark = MARKS["under"] if held else Mark("not proved", "plain")
         rows.append([unit, mark, f"{bound.auc:.3f}", f"{bound.tpr:.1%}", mu])
-    table = Table(["For", "Limits", "AUC, at most", "Found at 1% false alarms, at most", "μ"], rows)
+    table = Grid(["For", "Limits", "AUC, at most", "Found at 1% false alarms, at most", "μ"], rows)
     blocks: Blocks = ["No attack, known or future, can exceed these figures. They follow from the noise alone.", table]
     return blocks if set(proof.rests_on) <= set(report.reasons) else [*blocks, "They rest on this:", *proof.rests_on]
 
 
-def attack_table(results: Sequence[AttackResult], *, adjusted: bool, proved: bool = False) -> Table:
+def attack_table(results: Sequence[AttackResult], *, adjusted: bool, proved: bool = False) -> Grid:
     marks = MARKS | ({"unsettled": Mark("not over", "plain")} if proved else {})
     judged = adjusted or not any(result.adjusted for result in results)
     rows: Rows = []
     for result in results:
-        if shown := result.adjusted if adjusted else result:
+        shown = result.adjusted if adjusted else result
+        if shown:
             status = [marks[result.status]] if judged else []
             rows.append([result.name, *status, number(shown.auc), *map(percent, shown.tpr_at_fpr.values())])
-    return Table(["Attack", *["Limits"][:judged], "AUC", "Found at 1% false alarms", "Found at 0.1%"], rows)
+    return Grid(["Attack", *["Limits"][:judged], "AUC", "Found at 1% false alarms", "Found at 0.1%"], rows)
 
 
 def _attacks(report: Report) -> Blocks:
@@ -111,12 +116,12 @@ def _attacks(report: Report) -> Blocks:
     blocks += [why for why in why_unsettled(report.attacks, report.limits) if why not in " ".join(report.reasons)]
     blocks += [Chart(curves, lambda: charts.roc(report)), Chart(scores, lambda: charts.histograms(report))]
     summaries = [[result.name, result.summary] for result in report.attacks]
-    return [*blocks, Table(["Attack", "How it works"], summaries, "What each attack does")]
+    return [*blocks, Grid(["Attack", "How it works"], summaries, "What each attack does")]
 
 
 def _checks(report: Report) -> Blocks:
     rows: Rows = [[check.id, MARKS[check.status], check.message] for check in report.checks]
-    table = Table(["Check", "Result", "What"], rows)
+    table = Grid(["Check", "Result", "What"], rows)
     return ["A pass needs an answer from each, and none that blocks.", table] if rows else []
 
 
@@ -138,7 +143,8 @@ def _findings(report: Report) -> Blocks:
 
 
 def _hardening(report: Report) -> Blocks:
-    if (before := report.hardening) is None:
+    before = report.hardening
+    if before is None:
         return []
     reset = f"Embedding rows of tokens in fewer than {before.min_records} training records were reset to the base's."
     none = "No embedding rows were reset (see why vocabulary was skipped). The copy only leaves other files behind."
@@ -149,30 +155,35 @@ def _hardening(report: Report) -> Blocks:
         for name, value in before.utility_before.items():
             rows.append([metric_name(name), f"{value:.3f}", f"{report.utility[name]:.3f}"])
         for name in ("vocabulary", "weight-change", "combined", "loss"):
-            if (old := before.attacks_before.get(name)) and (new := report.attack(name)):
+            old = before.attacks_before.get(name)
+            new = report.attack(name)
+            if old and new:
                 rows.append([f"{name}: AUC", number(old.auc), number(new.judged.auc)])
                 rows.append([f"{name}: found at 1%", percent(old.tpr), percent(new.judged.tpr)])
-        blocks.append(Table(["", "Before", "After"], rows))
+        blocks.append(Grid(["", "Before", "After"], rows))
     return blocks
 
 
 def _people(report: Report) -> Blocks:
-    if (people := report.people) is None:
+    people = report.people
+    if people is None:
         return []
     sizes = f"{people.members:,} people in training and {people.non_members:,} outsiders"
     summary = f"{people.verdict.capitalize()}, on {sizes}. {people.reason}"
-    if proved := bool(standing_proof(report)):
+    proved = bool(standing_proof(report))
+    if proved:
         is_tested = any(attack.status != "not-judged" for attack in people.attacks)
         summary = "The proof covers people. " + (f"No attack on {sizes} refutes it." if is_tested else people.reason)
     return [summary, attack_table(people.attacks, adjusted=False, proved=proved)] if people.attacks else [summary]
 
 
 def _privacy(report: Report) -> Blocks:
-    if (claim := report.privacy) is None or report.withheld:
+    claim = report.privacy
+    if claim is None or report.withheld:
         return []
     epsilons = ["none" if e is None else f"{e:.3g}" for e in (claim.claimed_epsilon, claim.recomputed_epsilon)]
     row = [*epsilons, f"{claim.lower_bound:.2f} ({claim.lower_bound_from})", f"{claim.delta:.2g}", claim.unit]
-    table = Table(["Claimed ε", "Recomputed ε", "Shown to be at least", "δ", "Protects"], [row])
+    table = Grid(["Claimed ε", "Recomputed ε", "Shown to be at least", "δ", "Protects"], [row])
     blocks: Blocks = [
         "An audit can refute a claim, but can't confirm one. Lower bounds hold with 95% confidence.",
         table,
@@ -205,7 +216,8 @@ def _breakdown(part: Breakdown) -> Blocks:
         for g in groups
     ]
     if all(group.status == "not-judged" for group in groups):
-        header, rows = header[:-1], [row[:-1] for row in rows]
+        header = header[:-1]
+        rows = [row[:-1] for row in rows]
     blocks = _table_if_any(header, rows[:10]) + _table_if_any(header, rows[10:], f"{len(rows) - 10} more")
     return blocks + ([f"{part.left_out:,} groups are too small to show."] if part.left_out else [])
 
@@ -216,8 +228,9 @@ def _controls(report: Report) -> Blocks:
     marks = {True: Mark("sets differ", "doubt"), False: Mark("no shift", "good")}
     rows: Rows = [[c.name, c.summary, number(c.auc), marks[c.shifted]] for c in report.controls]
     blocks: Blocks = ["If these can tell the two sets apart, raw attack figures partly measure that."]
-    blocks.append(Table(["Control", "What", "AUC", "Result"], rows))
-    if refs := report.references:
+    blocks.append(Grid(["Control", "What", "AUC", "Result"], rows))
+    refs = report.references
+    if refs:
         recipe = refs.recipe.get("teacher_settings") or refs.recipe
         keys = [key for key in ("epochs", "learning_rate", "batch_size") if key in recipe]
         stated = ", ".join(f"{key.replace('_', ' ')} {recipe[key]:.3g}" for key in keys) or "your script"
@@ -227,7 +240,8 @@ def _controls(report: Report) -> Blocks:
             f" {refs.member_distance:.2f} standard deviations from its own on members and"
             f" {refs.non_member_distance:.2f} on non-members, and {refs.tolerance:.2f} is tolerated."
         )
-    if probe := report.identification:
+    probe = report.identification
+    if probe:
         published = probe.with_twins_split
         split = (
             f", or {percent(published)} with a record and its copy in different folds, as published"
@@ -257,10 +271,12 @@ def _as_read(file: InputFile) -> str:
 
 
 def _provenance(report: Report) -> Blocks:
-    run, command = report.run, Verbatim(scan_command(report, whole=True))
+    run = report.run
+    command = Verbatim(scan_command(report, whole=True))
     versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
     rows = [["Command", command], ["Base", report.base or "unknown"], ["Software", f"{versions}, on {run.device}"]]
-    if data := report.data:
+    data = report.data
+    if data:
         overlapping = data.overlap_exact + data.overlap_near
         left_out = {"repeats": data.repeats, "overlapping": overlapping, "with nothing to swap": data.not_swappable}
         given = f"{data.members_given:,} members and {data.non_members_given:,} non-members"
@@ -269,8 +285,9 @@ def _provenance(report: Report) -> Blocks:
             ["Records", f"{data.audited_a_side:,} of each set, from {given}"],
             ["Left out", ", ".join(f"{count:,} {name}" for name, count in left_out.items() if count) or "none"],
             ["Length", f"{length}; {data.truncated:,} records are longer"],
-            *[["Read with", data.reading or ""]] * bool(data.reading),
         ]
+        if data.reading:
+            rows.append(["Read with", data.reading])
     rows += [[f"File of {each.role}", _as_read(each)] for each in report.inputs]
     digests = [(flag(name), digest) for name, digest in run.input_digests.items()] + list(report.files.items())
-    return [Table([], rows), Table(["File", "SHA-256"], digests[:200], "Digests")]
+    return [Grid([], rows), Grid(["File", "SHA-256"], digests[:200], "Digests")]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ppaudit.formats.report import Interval, Report
 from ppaudit.reports.kinds import tests_by_kind
-from ppaudit.reports.standing import standing_proof
+from ppaudit.verdict.standing import standing_proof
 
 
 def _metric(name: str, figure: Interval, **more: str) -> dict[str, Any]:
@@ -24,9 +24,11 @@ def _metrics(report: Report) -> list[dict[str, Any]]:
 def _properties(report: Report) -> list[dict[str, str]]:
     values: dict[str, object] = {"verdict": report.verdict, "basis": report.basis, "access": report.access}
     values |= {"date": report.run.date, "limit:auc": report.limits.auc, "limit:tpr": report.limits.tpr}
-    if proof := standing_proof(report):
+    proof = standing_proof(report)
+    if proof:
         values |= {"proof:auc": proof.auc, "proof:tpr": proof.tpr, "proof:mu": proof.mu}
-    if (claim := report.privacy) and claim.claimed_epsilon is not None:
+    claim = report.privacy
+    if claim and claim.claimed_epsilon is not None:
         values |= {"dp:claimed-epsilon": claim.claimed_epsilon, "dp:delta": claim.delta, "dp:unit": claim.unit}
     values |= {f"check:{check.id}": check.status for check in report.checks}
     values |= {f"release:{name}": text for name, text in report.release}
@@ -34,14 +36,16 @@ def _properties(report: Report) -> list[dict[str, str]]:
 
 
 def bill_of_materials(report: Report) -> str:
-    release, untested = report.release, [test for test in tests_by_kind(report) if not test.result]
+    release = report.release
+    untested = [test for test in tests_by_kind(report) if not test.result]
     considerations = {
         "users": [release.recipient] if release.recipient else [],
         "useCases": [release.purpose] if release.purpose else [],
         "technicalLimitations": [report.headline, *(f"Not tested: {test.title}. {test.why_not}" for test in untested)],
     }
     data = {"type": "dataset", "name": "training records", "classification": "private"}
-    data |= {"description": release.data} if release.data else {}
+    if release.data:
+        data |= {"description": release.data}
     # The card's digest is of its authors' part, and that of a folder isn't of any one file.
     files = [
         {"type": "file", "name": name, "hashes": [{"alg": "SHA-256", "content": digest}]}

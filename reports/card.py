@@ -7,7 +7,7 @@ from ppaudit.formats.report import Report
 from ppaudit.reports.audit import attack_table, audit_page
 from ppaudit.reports.markup import escaped, markdown_table, sentence
 from ppaudit.reports.page import printable
-from ppaudit.reports.standing import standing_proof
+from ppaudit.verdict.standing import standing_proof
 
 _BARE_COMMAND = re.compile(r"(`ppaudit [a-z ]+`)")
 _PIPELINES = {"token-classification": "token-classification", "question-answering": "question-answering"}
@@ -21,7 +21,8 @@ def card_section(report: Report) -> str:
     parts += [f"**{escaped(notice)}**" for notice in page.notices]
     parts.append(f"**{page.verdict.upper()}.** {sentence(page.headline, _BARE_COMMAND)}")
     for title, items in (("What to do next", page.next_steps), ("Why", page.reasons)):
-        parts += [f"### {title}", "\n".join(f"- {sentence(item, _BARE_COMMAND)}" for item in items)] if items else []
+        if items:
+            parts += [f"### {title}", "\n".join(f"- {sentence(item, _BARE_COMMAND)}" for item in items)]
     adjusted = any(result.adjusted for result in report.attacks)
     table = attack_table(report.attacks, adjusted=adjusted, proved=bool(standing_proof(report)))
     return "\n\n".join([*parts, markdown_table(table)] if report.attacks else parts)
@@ -29,11 +30,13 @@ def card_section(report: Report) -> str:
 
 def _figures(report: Report) -> dict[str, float]:
     figures = {}
-    if best := report.attack(report.strongest):
-        figures = {"auc": best.judged.auc.value} | (
-            {"tpr_at_1pct_fpr": rate.value} if (rate := best.judged.tpr) else {}
-        )
-    if proof := standing_proof(report):
+    best = report.attack(report.strongest)
+    if best:
+        figures = {"auc": best.judged.auc.value}
+        if best.judged.tpr:
+            figures["tpr_at_1pct_fpr"] = best.judged.tpr.value
+    proof = standing_proof(report)
+    if proof:
         figures |= {"auc_at_most": proof.auc, "tpr_at_1pct_fpr_at_most": proof.tpr}
     # YAML would read a smaller number's exponent as text.
     return {f"membership_{name}": round(value, 4) for name, value in figures.items()}
@@ -49,6 +52,7 @@ def model_index(report: Report) -> list[Any]:
     """In the form that the Hugging Face Hub shows as a model's results."""
     utility = {name: round(value, 4) for name, value in report.utility.items()}
     metrics = [{"type": printable(name), "value": value} for name, value in (_figures(report) | utility).items()]
-    task, data = {"type": _PIPELINES.get(report.task, "text-classification")}, {"type": "private", "name": "private"}
+    task = {"type": _PIPELINES.get(report.task, "text-classification")}
+    data = {"type": "private", "name": "private"}
     results = [{"task": task, "dataset": data, "metrics": metrics}] if metrics else []
     return [{"name": printable(report.name), "results": results}]

@@ -58,7 +58,8 @@ def roc(report: Report) -> str:
     if report.proof:
         plot.plot(*zip(*report.proof.roc, strict=True), ":", color="black", lw=2, label="most that the noise allows")
     elif report.privacy and report.privacy.claimed_epsilon is not None:
-        rates, claim = [least ** (1 - step / 200) for step in range(201)], report.privacy
+        rates = [least ** (1 - step / 200) for step in range(201)]
+        claim = report.privacy
         bound = [claim.highest_tpr(rate) for rate in rates]
         plot.plot(rates, bound, ":", color="black", lw=2, label=f"most that ε = {claim.claimed_epsilon:g} allows")
     plot.plot([0.01], [report.limits.tpr], "v", color="black", label="limit", zorder=10)
@@ -104,10 +105,13 @@ def tradeoff(comparison: Comparison) -> str:
     figure, (plot,) = _figure(7.6, 4.2)
     points = {}
     for place, model in enumerate(comparison.models, 1):
-        if (best := model.attack(model.strongest)) is None:
+        best = model.attack(model.strongest)
+        if best is None:
             continue
-        risk, use = best.judged.auc, model.utility_intervals[comparison.metric]
-        (colour, marker), points[place] = _BY_VERDICT[model.verdict], (risk.value, use.value)
+        risk = best.judged.auc
+        use = model.utility_intervals[comparison.metric]
+        (colour, marker) = _BY_VERDICT[model.verdict]
+        points[place] = (risk.value, use.value)
         spans = [[[span.value - span.low], [span.high - span.value]] for span in (use, risk)]
         plot.errorbar(risk.value, use.value, *spans, fmt="none", ecolor=colour, alpha=0.45, lw=1)
         plot.plot(risk.value, use.value, marker, color=colour, label=f"{place}. {_label(model.name)} ({model.verdict})")
@@ -126,7 +130,8 @@ def ways(protection: Protection, limit: float) -> str:
     shown = {place: way for place, way in enumerate(protection.ways, 1) if way.auc is not None}
     points = {place: (way.auc or 0.5, way.utility.value) for place, way in shown.items()}
     for place, way in shown.items():
-        (colour, marker), use = _BY_KIND[way.kind], way.utility
+        (colour, marker) = _BY_KIND[way.kind]
+        use = way.utility
         span = [[use.value - use.low], [use.high - use.value]]
         plot.errorbar(*points[place], span, fmt="none", ecolor=colour, alpha=0.45, lw=1)
         filled = {} if way.kind != "candidate" or way.name == protection.chosen else {"markerfacecolor": "white"}

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from ppaudit.formats.report import Report
 from ppaudit.reports.markup import escaped, sentence
 from ppaudit.reports.page import number, percent, printable
-from ppaudit.reports.standing import standing_proof
+from ppaudit.verdict.standing import check_status, standing_proof
 
 _OUTCOMES = dict.fromkeys(("under", "pass", "ok"), "ok") | dict.fromkeys(("over", "fail", "failed"), "failure")
 _OUTCOMES |= dict.fromkeys(("not-judged", "not-applicable", "waived", "note"), "skipped")
@@ -32,8 +32,9 @@ def checks(report: Report) -> Iterator[Item]:
     for attack in report.attacks:
         detail = f"AUC {number(attack.judged.auc)}; found at 1% false alarms: {percent(attack.judged.tpr)}"
         yield Item("attack", attack.name, proved.get(attack.status, attack.status), detail)
-    if people := report.people:
-        counts = report.limits.person or people.verdict != "inconclusive"
+    people = report.people
+    if people:
+        counts = report.limits.person or people.verdict != "inconclusive" or check_status(report, "people") == "blocked"
         yield Item(
             "attack", "by person", proved.get(people.verdict, people.verdict) if counts else "note", people.reason
         )
@@ -45,16 +46,20 @@ def checks(report: Report) -> Iterator[Item]:
         status = threat.status if threat.name in report.limits.threats else proved.get(threat.status, threat.status)
         yield Item("threat", threat.name, status, f"{threat.metric}: {number(threat.result)}")
     for finding in report.findings:
-        if waiver := finding.waiver:
+        waiver = finding.waiver
+        if waiver:
             yield Item("finding", finding.id, "waived", f"Waived until {waiver.expires}: {waiver.reason}")
         else:
-            status = "failed" if finding.severity == "high" else "blocked" if finding.blocks_pass else "note"
+            status = "blocked" if finding.blocks_pass else "note"
+            if finding.severity == "high":
+                status = "failed"
             yield Item("finding", finding.id, status, f"{finding.message} {finding.remedy}")
     yield from (Item("attack", skipped.name, "note", skipped.reason) for skipped in report.skipped)
 
 
 def junit(report: Report) -> str:
-    listed, root = list(checks(report)), ElementTree.Element("testsuites")
+    listed = list(checks(report))
+    root = ElementTree.Element("testsuites")
     kinds = {"failures": "failure", "errors": "error", "skipped": "skipped"}
     counts = {name: str(sum(check.outcome == outcome for check in listed)) for name, outcome in kinds.items()}
     title = printable(f"ppaudit {report.name}")
@@ -68,6 +73,7 @@ def junit(report: Report) -> str:
 
 
 def markdown(report: Report) -> str:
-    boxes, items = {"ok": "[x] ", "skipped": "Note, "}, checks(report)
+    boxes = {"ok": "[x] ", "skipped": "Note, "}
+    items = checks(report)
     lines = [f"- {boxes.get(c.outcome, '[ ] ')}{c.group} **{escaped(c.name)}**: {sentence(c.detail)}" for c in items]
     return "\n".join([f"# Privacy checklist: {escaped(report.name)}", "", *lines]) + "\n"

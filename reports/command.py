@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.options import ProtectOptions, ScanOptions
 from ppaudit.formats.report import Report
 
 
@@ -17,13 +17,21 @@ def flag_words(name: str, value: Any) -> list[str]:
     return [flag(name), ",".join(value) if isinstance(value, list) else str(value)]
 
 
+def model_argument(report: Report) -> str:
+    """As it was named, but never so that it would read as a flag."""
+    model = report.run.model or report.name
+    return f"./{model}" if model.startswith("-") else model
+
+
 def scan_command(report: Report, *, whole: bool = False, **more: Any) -> str:
     """Unless it is `whole`, without what is the default anyway. `more` adds options, and `threats` to the report's."""
-    fields, options, model = ScanOptions.model_fields, report.run.options | more, report.run.model or report.name
-    options |= {"threats": [*dict.fromkeys([*report.run.options.get("threats", ()), *more.get("threats", ())])]}
-    words = ["ppaudit", "scan", f"./{model}" if model[:1] == "-" else model]
+    options = report.run.options | more
+    options["threats"] = list(dict.fromkeys([*report.run.options.get("threats", ()), *more.get("threats", ())]))
+    words = ["ppaudit", "scan", model_argument(report)]
     for name, value in options.items():
-        has_flag = fields[name].description if name in fields else name != "replaces"
-        if has_flag and value != [] and (whole or name not in fields or value != fields[name].default):
+        field = ScanOptions.model_fields.get(name)
+        is_flag = bool(field.description) if field else name not in ProtectOptions.model_fields
+        is_default = field is not None and value == field.default
+        if is_flag and value != [] and (whole or not is_default):
             words += flag_words(name, value)
     return shlex.join(words)

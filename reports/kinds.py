@@ -1,13 +1,13 @@
 """What an audit says of each kind of attack that the EDPB's Opinion 28/2024 names."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args
 
 from ppaudit.formats.policy import KIND_TESTS, Kind
 from ppaudit.formats.report import Report, Status
 from ppaudit.reports.command import scan_command
 from ppaudit.reports.page import number, percent
-from ppaudit.reports.standing import standing_proof
+from ppaudit.verdict.required import could_be_tried, searches_of_files, was_tested
+from ppaudit.verdict.standing import check_status, standing_proof
 
 QUESTIONS: dict[Kind, str] = {
     "membership-inference": "Was this person's record used in training?",
@@ -17,9 +17,15 @@ QUESTIONS: dict[Kind, str] = {
     "model-inversion": "Which people's own words does the model tie to each of its answers?",
     "reconstruction": "Can the words of records be rebuilt from the weights, or from training updates?",
 }
-_WRITERS, _CLASSIFIERS = ("causal-lm", "masked-lm", "seq2seq"), ("classification", "binary")
-_ONLY_FOR: dict[Kind, tuple[str, ...]] = {"exfiltration": _CLASSIFIERS, "model-inversion": _CLASSIFIERS}
-_ONLY_FOR["regurgitation"] = _WRITERS[:2]
+_ONLY_FOR: dict[Kind, tuple[str, ...]] = {
+    "exfiltration": ("classification", "binary"),
+    "model-inversion": ("classification", "binary"),
+    "regurgitation": ("causal-lm", "masked-lm"),
+}
+_WHY_IMPOSSIBLE: dict[Kind, str] = {
+    "regurgitation": "This kind of model writes no text.",
+    "reconstruction": "The recipient gets neither weights nor updates.",
+}
 _WORST_FIRST: tuple[Status, ...] = ("over", "unsettled", "under", "not-judged")
 _OF_PEOPLE: dict[str, Status] = {"fail": "over", "inconclusive": "unsettled", "pass": "under"}
 _OF_CHECKS: dict[str, Status] = {"failed": "over", "blocked": "unsettled", "waived": "not-judged", "ok": "under"}
@@ -38,14 +44,18 @@ class KindResult(NamedTuple):
         return self.kind.replace("-", " ")
 
 
-def tests_by_kind(report: Report) -> Iterator[KindResult]:
-    for kind in get_args(Kind):
-        if kind == "membership-inference":
-            yield _membership(report)
-        elif kind == "exfiltration" and report.access == "weights":
-            yield _of_the_files(report)
-        else:
-            yield _by_threats(report, kind)
+def tests_by_kind(report: Report) -> list[KindResult]:
+    return [result_of_kind(report, kind) for kind in get_args(Kind)]
+
+
+def result_of_kind(report: Report, kind: Kind) -> KindResult:
+    if kind == "membership-inference":
+        return _membership(report)
+    if kind == "exfiltration" and report.access == "weights":
+        return _of_the_files(report)
+    if was_tested(report, kind):
+        return _by_threats(report, kind)
+    return _untested(report, kind)
 
 
 def _command(report: Report, **more: Any) -> str:
@@ -57,7 +67,9 @@ def _command(report: Report, **more: Any) -> str:
 
 def _membership(report: Report) -> KindResult:
     kind: Kind = "membership-inference"
-    proof, best, said = standing_proof(report), report.attack(report.strongest), []
+    proof = standing_proof(report)
+    best = report.attack(report.strongest)
+    said = []
     if proof:
         said.append(f"By proof, no attack can exceed AUC {proof.auc:.3f}, or find over {proof.tpr:.1%} of members.")
     if best:
@@ -66,17 +78,19 @@ def _membership(report: Report) -> KindResult:
     if not said:
         return KindResult(kind, why_not="It needs training records and others like them.", command=_command(report))
     statuses = [attack.status for attack in report.attacks]
-    if (people := report.people) and not proof:
+    people = report.people
+    if people and not proof:
         said.append(f"By person: {people.reason}")
-        is_open = any(check.id == "people" and check.status == "blocked" for check in report.checks)
+        is_open = check_status(report, "people") == "blocked"
         counts = report.limits.person or people.verdict == "fail" or is_open
-        statuses += [_OF_PEOPLE[people.verdict]] if counts else []
+        if counts:
+            statuses.append(_OF_PEOPLE[people.verdict])
     return KindResult(kind, " ".join(said), "under" if proof else min(statuses, key=_WORST_FIRST.index))
 
 
 def _of_the_files(report: Report) -> KindResult:
-    checks = [check for check in report.checks if check.id in ("folder", "tokenizer") and check.status in _OF_CHECKS]
-    if not checks or "members" not in report.run.options:
+    checks = searches_of_files(report)
+    if not checks:
         return KindResult("exfiltration", why_not="The files weren't searched for records.", command=_command(report))
     status = min((_OF_CHECKS[check.status] for check in checks), key=_WORST_FIRST.index)
     tokens = (finding.message for finding in report.findings if finding.id == "recoverable-vocabulary")
@@ -84,27 +98,37 @@ def _of_the_files(report: Report) -> KindResult:
 
 
 def _by_threats(report: Report, kind: Kind) -> KindResult:
-    test = KIND_TESTS[kind]
-    if found := report.threats_named(test.results):
-        said = (f"{t.metric[:1].upper()}{t.metric[1:]}: {number(t.result)}, against {t.baseline:.3f}." for t in found)
-        return KindResult(kind, " ".join(said), min((each.status for each in found), key=_WORST_FIRST.index))
-    asked = kind in report.limits.require or test.threat in report.run.options.get("threats", ())
-    if report.withheld and asked:
+    threats = report.threats_named(KIND_TESTS[kind].results)
+    if not threats:
         is_shown = kind in report.limits.require and report.verdict == "pass"
         return KindResult(kind, "See the confidential report.", "under" if is_shown else "not-judged")
-    if kind == "regurgitation" and report.task not in _WRITERS:
-        return KindResult(kind, why_not="This kind of model writes no text.", applies=False)
-    if kind == "reconstruction" and report.access == "api":
-        return KindResult(kind, why_not="The recipient gets neither weights nor updates.", applies=False)
+    sentences = []
+    for threat in threats:
+        metric = threat.metric[:1].upper() + threat.metric[1:]
+        sentences.append(f"{metric}: {number(threat.result)}, against {threat.baseline:.3f}.")
+    return KindResult(kind, " ".join(sentences), min((threat.status for threat in threats), key=_WORST_FIRST.index))
+
+
+def _untested(report: Report, kind: Kind) -> KindResult:
+    if not could_be_tried(report, kind):
+        return KindResult(kind, why_not=_WHY_IMPOSSIBLE[kind], applies=False)
     if report.task not in _ONLY_FOR.get(kind, [report.task]):
         return KindResult(kind, why_not=f"ppaudit has no such test for a model of the kind {report.task}.")
-    more: dict[str, Any] = {"threats": [test.threat]}
+    threat = KIND_TESTS[kind].threat
+    more: dict[str, Any] = {"threats": [threat]}
     if kind == "attribute-inference" and not {"tagger", "sensitive_column"} & report.run.options.keys():
         more |= {"sensitive_column": "COLUMN"} if report.access == "weights" else {"tagger": "terms:TERMS"}
     if kind == "exfiltration" and "population" not in report.run.options:
         more["population"] = "POPULATION"
-    skipped = next((each.reason for each in report.skipped if each.name == test.threat), None)
-    cut_short = "The scan ended before it." if test.threat in report.run.options.get("threats", ()) else None
-    unasked = "It runs on request." if report.attacks else "It needs training records and others like them."
-    unasked = "The confidential report has any result." if report.withheld else unasked
-    return KindResult(kind, why_not=skipped or cut_short or unasked, command=_command(report, **more))
+    return KindResult(kind, why_not=_why_not_run(report, threat), command=_command(report, **more))
+
+
+def _why_not_run(report: Report, threat: str) -> str:
+    for skipped in report.skipped:
+        if skipped.name == threat:
+            return skipped.reason
+    if threat in report.run.options.get("threats", ()):
+        return "The scan ended before it."
+    if report.withheld:
+        return "The confidential report has any result."
+    return "It runs on request." if report.attacks else "It needs training records and others like them."

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ppaudit.reports.page import MARKS, Chart, Mark, Page, SignatureLines, Summary, Table, Verbatim, printable
+from ppaudit.reports.page import MARKS, Chart, Grid, Mark, Page, SignatureLines, Summary, Verbatim, printable
 from ppaudit.reports.picture import hundred_people
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.")
@@ -16,7 +16,7 @@ def html(page: Page) -> str:
     loader = jinja2.PackageLoader("ppaudit.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["printable"] = printable
-    for name, kind in {"table": Table, "mark": Mark, "verbatim": Verbatim, "lines": SignatureLines}.items():
+    for name, kind in {"table": Grid, "mark": Mark, "verbatim": Verbatim, "lines": SignatureLines}.items():
         environment.tests[name] = lambda item, kind=kind: isinstance(item, kind)
     return environment.get_template("page.html.j2").render(page=page, picture=hundred_people, marks=MARKS) + "\n"
 
@@ -36,7 +36,7 @@ def _line(cells: Iterable[str | Mark]) -> str:
     return "| " + " | ".join(sentence(cell if isinstance(cell, str) else cell.text) for cell in cells) + " |"
 
 
-def markdown_table(table: Table) -> str:
+def markdown_table(table: Grid) -> str:
     header = table.header or [""] * len(table.rows[0])
     return "\n".join([_line(header), "|" + " --- |" * len(header), *map(_line, table.rows)])
 
@@ -51,7 +51,7 @@ def _first_screen(summary: Summary, verdict: str) -> list[str]:
     for answer in summary.answers:
         parts += [f"## {answer.question}", *map(sentence, answer.sentences)]
     rows = [[c.title, c.figure, "●" * c.found + "○" * (c.at_most - c.found)] for c in summary.risk.crowds]
-    parts += [summary.risk.caption, markdown_table(Table(["", "Identified", "● identified, ○ may be"], rows))]
+    parts += [summary.risk.caption, markdown_table(Grid(["", "Identified", "● identified, ○ may be"], rows))]
     ticks = (
         f"- [{'x' if t.status == 'ok' else ' '}] {escaped(t.label)}{t.note and f': {t.note}'}" for t in summary.ticks
     )
@@ -66,17 +66,20 @@ def markdown(page: Page) -> str:
     else:
         parts.append(f"**{page.verdict.upper()}.** {sentence(page.headline)}")
     for title, items in (("What to do next", page.next_steps), ("Why", page.reasons)):
-        parts += [f"## {title}", _listed(items)] if items else []
+        if items:
+            parts += [f"## {title}", _listed(items)]
     for section in page.sections:
         parts.append(f"## {escaped(section.title)}")
         for block in section.blocks:
             if isinstance(block, Chart):
-                parts += [f"![{escaped(block.caption)}]({block.file})"] if block.file else []
+                if block.file:
+                    parts.append(f"![{escaped(block.caption)}]({block.file})")
             elif isinstance(block, str):
                 parts.append(sentence(block))
             elif isinstance(block, SignatureLines):
-                parts.append(markdown_table(Table(block.header, [[role, *["." * 24] * 3] for role in block.roles])))
+                parts.append(markdown_table(Grid(block.header, [[role, *["." * 24] * 3] for role in block.roles])))
             elif block.rows:
-                parts += [f"{escaped(block.folded_under)}:"] if block.folded_under else []
+                if block.folded_under:
+                    parts.append(f"{escaped(block.folded_under)}:")
                 parts.append(markdown_table(block))
     return "\n\n".join(parts) + "\n"

@@ -26,7 +26,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Table:
+class Grid:
     header: Sequence[str]
     rows: Sequence[Sequence[str | Mark]]
     folded_under: str = ""  # a long table starts closed where the format can do that
@@ -48,7 +48,7 @@ class SignatureLines:
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[str | Table | Chart | SignatureLines]
+    blocks: Sequence[str | Grid | Chart | SignatureLines]
     brief: bool = False  # the terminal shows its first table too
 
 
@@ -88,7 +88,7 @@ class Tick(NamedTuple):
         return {"ok": "", "failed": "no", "blocked": "not confirmed"}.get(self.status, self.status.replace("-", " "))
 
 
-class Answer(NamedTuple):
+class Question(NamedTuple):
     question: str
     sentences: Sequence[str]
 
@@ -96,7 +96,7 @@ class Answer(NamedTuple):
 class Summary(NamedTuple):
     context: Mapping[str, str]
     may_we_share: str
-    answers: Sequence[Answer]
+    answers: Sequence[Question]
     risk: Risk
     ticks: Sequence[Tick]
 

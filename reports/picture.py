@@ -2,8 +2,13 @@
 
 from ppaudit.reports.page import Crowd, Risk
 
-_STEP, _PANEL, _TOP, _SCALE_Y = 14, 160, 42, 250
-_INK, _MARKED, _FAINT = "#1c2128", "#a8201a", "#b9bfc7"
+_STEP = 14
+_PANEL = 160
+_TOP = 42
+_SCALE_Y = 250
+_INK = "#1c2128"
+_MARKED = "#a8201a"
+_FAINT = "#b9bfc7"
 
 
 def _person(x: float, y: float, kind: str) -> str:
@@ -31,7 +36,9 @@ def _scale(risk: Risk) -> str:
     def x(times: float) -> float:
         return 10 + (min(max(times, 50), 100) - 50) * 8.8
 
-    y, limit, own = _SCALE_Y, x(risk.picks_limit), x(risk.picks)
+    y = _SCALE_Y
+    limit = x(risk.picks_limit)
+    own = x(risk.picks)
     parts = [_text(0, y - 28, f"Second test: right guesses in 100, on which of two {risk.unit} is in the data")]
     parts.append(f'<path d="M10 {y}H450" stroke="{_FAINT}" stroke-width="4"/>')
     parts.append(f'<path d="M10 {y - 5}v10M450 {y - 5}v10M{limit:.0f} {y - 8}v18" stroke="{_INK}" stroke-width="2"/>')
@@ -39,7 +46,8 @@ def _scale(risk: Risk) -> str:
     said = f"this model: {'at most ' * risk.is_bound}{risk.picks}"
     parts.append(_text(own, y - 11, said, 12, "start" if own < 90 else "end" if own > 390 else "middle", 700))
     marks = [(0, "coin toss: 50", "start"), (max(limit, 114), f"limit: {risk.picks_limit}", "middle")]
-    marks += [(460, "always: 100", "end")] * (limit < 350)
+    if limit < 350:
+        marks.append((460, "always: 100", "end"))
     return "".join(parts + [_text(at, y + 23, words, 12, anchor) for at, words, anchor in marks])
 
 

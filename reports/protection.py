@@ -3,16 +3,16 @@
 from ppaudit.formats.policy import Limits
 from ppaudit.formats.report import Protection, Way
 from ppaudit.reports import charts
-from ppaudit.reports.page import MARKS, Chart, Mark, Table, metric_name, number
+from ppaudit.reports.page import MARKS, Chart, Grid, Mark, metric_name, number
 
 _KINDS = {"original": "your model", "baseline": "saw no private record", "looser": "if the limits were looser"}
 
 
-def ways_of_sharing(protection: Protection | None, limits: Limits) -> list[str | Table | Chart]:
+def ways_of_sharing(protection: Protection | None, limits: Limits) -> list[str | Grid | Chart]:
     if protection is None:
         return []
     header = ["Model", "What", "Verdict", f"{metric_name(protection.metric)} on {protection.measured_on}", "AUC"]
-    table = Table([*header, "Found at 1% false alarms"], [_row(way, protection.chosen) for way in protection.ways])
+    table = Grid([*header, "Found at 1% false alarms"], [_row(way, protection.chosen) for way in protection.ways])
     caption = "The original's risk is what a brief audit found, and may be higher. The others' can't be."
     chart = Chart(caption, lambda: charts.ways(protection, limits.auc), "tradeoff.svg")
     notes = [f"Left out: {each.name}. {each.reason}" for each in protection.left_out]

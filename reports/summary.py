@@ -5,51 +5,12 @@ from collections.abc import Iterator
 
 from ppaudit.formats.guarantee import PERSON
 from ppaudit.formats.policy import RocLimits
-from ppaudit.formats.report import ESTIMATE, AttackResult, Bound, CheckResult, Report, strongest
+from ppaudit.formats.report import ESTIMATE, WORST_OFF, AttackResult, Bound, CheckResult, Report, strongest
 from ppaudit.reports.kinds import tests_by_kind
-from ppaudit.reports.page import Answer, Crowd, Risk, Summary, Tick, Verbatim
-from ppaudit.reports.standing import counts_releases, is_over, standing_proof
+from ppaudit.reports.page import Crowd, Question, Risk, Summary, Tick, Verbatim
+from ppaudit.verdict.judgement import Cause, is_too_close, judge, status_of_limits
+from ppaudit.verdict.standing import CLEARED, counts_releases, exceeds_a_limit, standing_proof
 
-CHECKS = {
-    "base": "The model's origin is known",
-    "baseline": "Compared with an earlier audit",
-    "controls": "The comparison was fair",
-    "coverage": "Every record's text was examined",
-    "effort": "No shortcut eased the verdict",
-    "epsilon": "No test disproves its guarantee",
-    "folder": "The files hold no records",
-    "length": "Long records were fully tested",
-    "manifest": "Its build log fits the model",
-    "members": "The right records were tested",
-    "people": "It is judged by person",
-    "proof": "A proof keeps it within the limits",
-    "public-base": "The model it started from is public",
-    "references": "The attacks were tuned to this model",
-    "releases": "Earlier releases are counted",
-    "tokenizer": "Its dictionary holds no names",
-    "utility": "Its usefulness was measured",
-    "weights": "All of the model was examined",
-}
-_OTHER_TESTS = {
-    "extraction": "The model writes parts of training records back.",
-    "extraction-by-sampling": "The model writes parts of training records back.",
-    "attribute-inference": "Missing details are easier to guess for people in the training data.",
-    "sensitive-column": "Missing details are easier to guess for people in the training data.",
-    "model-inversion": "Some people's own words, such as names, can be recovered from its answers.",
-    "word-recovery": "Some people's own words, such as names, can be recovered from the model.",
-    "client-update": "During training, the server could tell which records a site holds.",
-    "secure-aggregation": "During training, the server could tell which records the sites hold between them.",
-    "label-inference": "During training, the holder of the texts could work out the labels.",
-    "token-recovery": "During training, the holder of the labels could recover words of the texts.",
-    "every-member": "A test of all training records finds more than the limits allow.",
-    "reconstruction": "During training, the server could rebuild records from a site's update.",
-    "model-extraction": "The model can be copied through its answers.",
-    "membership-through-copy": "A copy made through its answers gives away who was in the data.",
-    "canary-exposure": "Test records that were planted in its training can be picked out.",
-    "label-flipping": "During training, a dishonest site could spoil the model.",
-    "backdoor": "During training, a dishonest site could plant a hidden trigger.",
-}
-_OF_SABOTAGE = ("label-flipping", "backdoor", "model-extraction")  # over a limit, these don't say that records leak
 _UNTESTED = {
     "membership-inference": "telling who was in the data",
     "attribute-inference": "working out a person's missing details",
@@ -58,7 +19,6 @@ _UNTESTED = {
     "model-inversion": "recovering names from its answers",
     "reconstruction": "rebuilding records from the model",
 }
-_CLEARED = ("ok", "not-applicable", "waived")
 _CLEAR_EXCESS = 0.05  # over a baseline, for a result with no limit to be worth a word
 
 
@@ -68,12 +28,13 @@ def summary_of(report: Report) -> Summary:
         "How sure is that?": _how_sure(report),
         "What next?": _what_next(report),
     }
-    release, whom = report.release, "the model itself" if report.access == "weights" else "only the model's answers"
+    release = report.release
+    whom = "the model itself" if report.access == "weights" else "only the model's answers"
     stated = {"Data": release.data, "Recipient": release.recipient, "Purpose": release.purpose}
     context = {name: Verbatim(text or "not stated") for name, text in stated.items()} | {"They get": Verbatim(whom)}
     ticks = [_tick(report, check) for check in report.checks]
-    ticks = [Tick("The risk is within the limits", _limits_status(report)), *ticks]
-    answers = [Answer(question, [*dict.fromkeys(said)]) for question, said in questions.items()]
+    ticks = [Tick("The risk is within the limits", status_of_limits(report)), *ticks]
+    answers = [Question(question, [*dict.fromkeys(said)]) for question, said in questions.items()]
     shown = [tick for tick in ticks if tick.status != "not-applicable"]
     return Summary(context, _may_we_share(report), answers, _risk(report), shown)
 
@@ -83,39 +44,23 @@ def _tick(report: Report, check: CheckResult) -> Tick:
     unsearched = check.id == "folder" and "members" not in report.run.options
     unread = check.id == "weights" and not (report.attacks or standing_proof(report))
     status = "not-run" if check.status == "ok" and (unsearched or unread) else check.status
-    label = "No confidential test stands against it" if check.id == "measurements" else CHECKS.get(check.id, check.id)
-    return Tick(label, status)
+    return Tick(check.label or check.id, status)
 
 
 def _proved(report: Report) -> Bound | None:
-    return (proof.person or proof) if (proof := standing_proof(report)) else None
-
-
-def _too_close(report: Report) -> bool:
-    return not _proved(report) and any(attack.status != "under" for attack in report.attacks)
+    proof = standing_proof(report)
+    return (proof.person or proof) if proof else None
 
 
 def _open_limits(report: Report) -> Iterator[str]:
     """Those of the policy's further limits that aren't shown to hold."""
-    limits, people, slices = report.limits, report.people, [part for part in report.breakdowns if part.by == "slice"]
-    if not _proved(report):
-        yield from ["people"] * bool(limits.person and people and people.verdict != "pass")
-        unshown = any(part.left_out or {group.status for group in part.groups} - {"under"} for part in slices)
-        yield from ["groups"] * bool(limits.subgroup and unshown)
-    held = {threat.name for threat in report.threats if threat.status == "under"}
-    seem_over = any(t.limit is not None and t.result.value > t.baseline + t.limit for t in report.threats)
-    held |= set(limits.threats) if report.withheld else set()
-    yield from ["other tests"] * bool(set(limits.threats) - held or (seem_over and not _proved(report)))
-
-
-def _limits_status(report: Report) -> str:
-    if is_over(report):
-        return "failed"
-    if not (report.attacks or _proved(report)):
-        return "not-run"
-    if any(check.id == "releases" and check.status == "blocked" for check in report.checks):
-        return "blocked"
-    return "blocked" if _too_close(report) or any(_open_limits(report)) else "ok"
+    judgement = judge(report)
+    if judgement.doubts_for(Cause.PEOPLE_UNSETTLED):
+        yield "people"
+    if judgement.doubts_for(Cause.SUBGROUPS_UNSETTLED):
+        yield "groups"
+    if judgement.doubts_for(Cause.THREAT_SEEMS_OVER, Cause.THREAT_LIMIT_UNSHOWN):
+        yield "other tests"
 
 
 def _leading(report: Report) -> tuple[list[AttackResult], RocLimits]:
@@ -135,18 +80,22 @@ def _most(share: float) -> int:
 
 
 def _risk(report: Report) -> Risk:
-    (attacks, limits), proof = _leading(report), _proved(report)
+    (attacks, limits) = _leading(report)
+    proof = _proved(report)
     rates = [attack.judged.tpr for attack in attacks if attack.judged.tpr]
-    own, picks = Crowd("This model", "not measured", 0, 0), None
+    own = Crowd("This model", "not measured", 0, 0)
+    picks = None
     if proof:
         limits = (report.limits.person if report.proof and report.proof.person else None) or report.limits
-        own, picks = Crowd(own.title, f"at most {_most(proof.tpr)} in 100", 0, _most(proof.tpr)), _most(proof.auc)
+        own = Crowd(own.title, f"at most {_most(proof.tpr)} in 100", 0, _most(proof.tpr))
+        picks = _most(proof.auc)
     elif attacks:
         best = strongest(attacks).judged
         over = [attack.judged.auc.value for attack in attacks if attack.status == "over"]
         picks = _in_100(max(over or [attack.judged.auc.value for attack in attacks]))
         if best.tpr:
-            found, most = _in_100(best.tpr.value), _most(max(rate.high for rate in rates))
+            found = _in_100(best.tpr.value)
+            most = _most(max(rate.high for rate in rates))
             own = Crowd(own.title, f"{found or 'under 1'} in 100", found, max(found, most))
     allowed = Crowd("The limit", f"{100 * limits.tpr:g} in 100", _in_100(limits.tpr), _in_100(limits.tpr))
     crowds = [own, allowed, Crowd("Guessing", "1 in 100", 1, 1)]
@@ -155,7 +104,8 @@ def _risk(report: Report) -> Risk:
 
 def _unit(report: Report) -> str:
     """What the first screen's figures count."""
-    if proof := standing_proof(report):
+    proof = standing_proof(report)
+    if proof:
         return "people" if proof.person or proof.unit == PERSON else "records"
     return "records" if _leading(report)[0] is report.attacks else "people"
 
@@ -171,16 +121,20 @@ def _may_we_share(report: Report) -> str:
         return f"Yes, as far as this audit goes: you may share {what}. {how}"
     if report.verdict == "inconclusive":
         return "Not yet. The model isn't shown to be unsafe, but it isn't shown to be safe either."
-    if is_over(report.model_copy(update={"threats": [t for t in report.threats if t.name not in _OF_SABOTAGE]})):
+    if exceeds_a_limit(report, leaks_only=True):
         return "No. It gives away more about the training data than the limits allow."
-    return f"No. {'It is easier to abuse than your policy allows' if is_over(report) else 'A check rules it out'}."
+    return (
+        f"No. {'It is easier to abuse than your policy allows' if exceeds_a_limit(report) else 'A check rules it out'}."
+    )
 
 
 def _what_is_learned(report: Report) -> Iterator[str]:
-    risk, (attacks, _) = _risk(report), _leading(report)
-    own, limit = risk.crowds[0], risk.crowds[1].figure
+    risk = _risk(report)
+    (attacks, _) = _leading(report)
+    own = risk.crowds[0]
+    limit = risk.crowds[1].figure
     for finding in (each for each in report.findings if each.id in ("training-data", "data-files", "personal-tokens")):
-        accepted = " Your team has accepted that, by a waiver." * bool(finding.waiver)
+        accepted = " Your team has accepted that, by a waiver." if finding.waiver else ""
         yield f"Private data itself: the model's files hold records, names or a figure for each person.{accepted}"
     whether = "A recipient who already has someone's record could try to tell that it was used to train the model."
     if risk.is_bound:
@@ -197,14 +151,14 @@ def _what_is_learned(report: Report) -> Iterator[str]:
             f"As an estimate, from models trained alike: shown two records, an attacker picks the one in the data"
             f" {_in_100(guess.result.value)} times in 100. A coin gets 50, and the limit is {risk.picks_limit}."
         )
-    if risk.picks and risk.picks > risk.picks_limit and (is_over(report) or report.verdict != "pass"):
+    if risk.picks and risk.picks > risk.picks_limit and (exceeds_a_limit(report) or report.verdict != "pass"):
         tries = f"{risk.picks} times in 100, where the limit is {risk.picks_limit}"
         yield f"Asked which of two {risk.unit} was in the data, an attack guessed right {tries}."
     for threat in report.threats:
-        if threat.status == "over" and threat.name != "worst-off":
-            yield Verbatim(_OTHER_TESTS.get(threat.name, f"The test '{threat.name}' is over your policy's limit."))
-        elif threat.limit is None and threat.result.low > threat.baseline + _CLEAR_EXCESS:
-            yield from [f"{_OTHER_TESTS[threat.name]} No limit is set on that."] if threat.name in _OTHER_TESTS else []
+        if threat.status == "over" and threat.name != WORST_OFF:
+            yield Verbatim(threat.meaning or f"The test '{threat.name}' is over your policy's limit.")
+        elif threat.meaning and threat.limit is None and threat.result.low > threat.baseline + _CLEAR_EXCESS:
+            yield f"{threat.meaning} No limit is set on that."
     yield from more_exposed(report)
     is_default = (report.limits.auc, report.limits.tpr) == (RocLimits().auc, RocLimits().tpr)
     whose = "the defaults of this tool" if is_default else "those of your policy"
@@ -213,26 +167,30 @@ def _what_is_learned(report: Report) -> Iterator[str]:
 
 def more_exposed(report: Report) -> Iterator[str]:
     """The limits are on the average, which a pass mustn't hide."""
-    limit, parts = report.limits.auc, [part for part in report.breakdowns if part.by != "round"]
+    limit = report.limits.auc
+    parts = [part for part in report.breakdowns if part.by != "round"]
     groups = [(group, part.by) for part in parts for group in part.groups]
-    if over := [group.name for group, _ in groups if group.status == "over"]:
+    over = [group.name for group, _ in groups if group.status == "over"]
+    if over:
         yield Verbatim(f"These groups are over their limits: {', '.join(over[:5])}.")
-    for odd in (each for each in report.threats_named(["worst-off"]) if each.status == "over"):
+    for odd in (each for each in report.threats_named([WORST_OFF]) if each.status == "over"):
         yield f"Unusual records are over their limit: the attack picks right {_in_100(odd.result.value)} times in 100."
     if report.verdict == "fail" or _proved(report):
         return
-    if high := [(group, by) for group, by in groups if group.status == "not-judged" and group.auc.value > limit]:
+    high = [(group, by) for group, by in groups if group.status == "not-judged" and group.auc.value > limit]
+    if high:
         group, by = max(high, key=lambda each: each[0].auc.low)
         how = "is more exposed" if group.auc.low > limit else "may be more exposed, or this may be chance"
         figure = f"the attack picks right {_in_100(group.auc.value)} times in 100"
         name = f"One group ({'subgroup' if by == 'slice' else by} '{group.name}') {how}: {figure}."
         yield Verbatim(f"{name} The limits apply to the average, not to each group.")
-    for odd in (each for each in report.threats_named(["worst-off"]) if each.result.low > limit):
+    for odd in (each for each in report.threats_named([WORST_OFF]) if each.result.low > limit):
         yield f"Unusual records are more exposed: for them it picks right {_in_100(odd.result.value)} times in 100."
 
 
 def by_person_caveat(report: Report) -> Iterator[str]:
-    if (proof := standing_proof(report)) and (proof.person or proof.unit == PERSON):
+    proof = standing_proof(report)
+    if proof and (proof.person or proof.unit == PERSON):
         return
     if report.people is None:
         yield "The figures are for single records. People with several may be over the limits."
@@ -241,12 +199,15 @@ def by_person_caveat(report: Report) -> Iterator[str]:
 
 
 def _how_sure(report: Report) -> Iterator[str]:
-    size, own = report.data.audited_a_side if report.data else 0, _risk(report).crowds[0]
+    size = report.data.audited_a_side if report.data else 0
+    own = _risk(report).crowds[0]
     tried = f"{len(report.attacks)} attacks on {size:,} records that were used and {size:,} that weren't"
-    open_checks = [check for check in report.checks if _tick(report, check).status not in _CLEARED]
+    open_checks = [check for check in report.checks if _tick(report, check).status not in CLEARED]
     if report.verdict == "fail":
         cause = (
-            f"It is too far over a limit to be chance, after {tried}." if is_over(report) else "It was seen directly."
+            f"It is too far over a limit to be chance, after {tried}."
+            if exceeds_a_limit(report)
+            else "It was seen directly."
         )
         yield f"Sure. {cause} A better attacker could learn more."
         return
@@ -258,19 +219,22 @@ def _how_sure(report: Report) -> Iterator[str]:
     elif report.verdict == "pass":
         chance = f"Allowing for chance, the figure may be up to {own.at_most} in 100."
         yield f"Fairly sure, but it is no guarantee. It rests on {tried}. {chance} Future attacks may do better."
-    elif _too_close(report):
+    elif is_too_close(report):
         yield f"Too close to call. On {size:,} records, chance alone could put the figures on either side of a limit."
-    if further := " and ".join(_open_limits(report)):
+    further = " and ".join(_open_limits(report))
+    if further:
         yield f"Your policy's limits for {further} aren't shown to hold."
-    if report.verdict == "inconclusive" and (open_checks or _limits_status(report) != "blocked"):
+    if report.verdict == "inconclusive" and (open_checks or status_of_limits(report) != "blocked"):
         cause = f"{len(open_checks)} of the checks below are open" if len(open_checks) > 1 else "A point is open"
         cause = "One of the checks below is open" if len(open_checks) == 1 else cause
         yield f"{cause}, so the true risk may be higher than shown."
     yield from by_person_caveat(report) if report.attacks or report.proof else ()
-    if waived := sum(bool(finding.waiver) for finding in report.findings):
+    waived = sum(bool(finding.waiver) for finding in report.findings)
+    if waived:
         yield f"Your team waived {waived} finding{'s' * (waived > 1)} about the files, which the annex lists."
-    if untested := [_UNTESTED[test.kind] for test in tests_by_kind(report) if test.applies and not test.result]:
-        covered = " The guarantee limits these too." * bool(_proved(report))
+    untested = [_UNTESTED[test.kind] for test in tests_by_kind(report) if test.applies and not test.result]
+    if untested:
+        covered = " The guarantee limits these too." if _proved(report) else ""
         yield f"Not tested: {'; '.join(untested)}.{covered} See the annex."
 
 
@@ -278,9 +242,11 @@ def _steps_to_release(report: Report) -> Iterator[str]:
     if any(by_person_caveat(report)):
         yield "If people have several records each, first ask for a pass by person."
     if _proved(report):
-        unlisted = ", but for those in the ledger" * counts_releases(report)
+        unlisted = ", but for those in the ledger" if counts_releases(report) else ""
         yield f"Confirm that no other model of these records was or will be shared{unlisted}."
     yield "Have your team confirm, with `ppaudit verify`, that the model is still the one audited."
+    if report.release.unstated:
+        yield f"Have your team state the {' and '.join(report.release.unstated)}, which the annex lacks."
     yield "Read and sign the annex (annex.html), and file it with this report."
     yield f"Share {'the model folder, unchanged' if report.access == 'weights' else 'access to its answers only'}."
     if report.basis == "proof" and (report.withheld or report.confidential):
@@ -295,5 +261,8 @@ def _what_next(report: Report) -> Iterator[str]:
         yield "Don't share it. Have it mended or rebuilt with privacy protection, and audited again."
     else:
         yield "Hold it back until a new audit settles this, or have it rebuilt with privacy protection."
-    yield from ("For your technical team: " * (not at) + step for at, step in enumerate(report.next_steps[:2]))
-    yield from ["Further steps are listed below."] * (len(report.next_steps) > 2)
+    if report.next_steps:
+        yield f"For your technical team: {report.next_steps[0]}"
+    yield from report.next_steps[1:2]
+    if len(report.next_steps) > 2:
+        yield "Further steps are listed below."

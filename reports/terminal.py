@@ -1,14 +1,16 @@
-"""A page's first screen, for the terminal."""
+"""A page's first screen, for the terminal: the verdict, why, the main figures, and last what to do."""
+
+import re
 
 from rich import box
 from rich.console import Console
-from rich.panel import Panel
-from rich.table import Table as RichTable
+from rich.table import Table
 from rich.text import Text
 
-from ppaudit.reports.page import MARKS, Mark, Page, Table, printable
+from ppaudit.reports.page import MARKS, Grid, Mark, Page, printable
 
 _STYLES = {"good": "green", "bad": "bold red", "doubt": "yellow", "plain": "dim"}
+_COMMAND_WITH_ARGUMENTS = re.compile(r"`(ppaudit [a-z]+ [^`]*--[^`]+)`")
 
 
 def _text(cell: object) -> Text:
@@ -17,17 +19,37 @@ def _text(cell: object) -> Text:
 
 
 def show(page: Page, console: Console) -> None:
-    for section in (section for section in page.sections if section.brief):
-        if table := next((block for block in section.blocks if isinstance(block, Table)), None):
-            shown = RichTable(title=_text(section.title), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-            for name in table.header:
-                shown.add_column(_text(name), overflow="fold")
-            for row in table.rows:
-                shown.add_row(*map(_text, row))
-            console.print(shown)
-    lines = [*map(_text, page.notices), Text(printable(page.headline), "bold")]
-    for title, items in (("Why", page.reasons), ("Next", page.next_steps)):
-        lines += [Text(f"\n{title}", "underline"), *(_text(f"- {item}") for item in items)] if items else []
-    verdict = Text(f"{page.verdict.upper()}: {printable(page.title)}")
-    border = _STYLES[MARKS[page.verdict].tone]
-    console.print(Panel(Text("\n").join(lines), title=verdict, title_align="left", border_style=border))
+    style = _STYLES[MARKS[page.verdict].tone]
+    console.print(Text(f"{page.verdict.upper()}: {printable(page.title)}", f"bold {style}"))
+    console.print(Text(printable(page.headline), "bold"))
+    for notice in page.notices:
+        console.print(_text(notice))
+    if page.reasons:
+        console.print(Text("\nWhy", "underline"))
+    for reason in page.reasons:
+        console.print(_text(f"- {reason}"))
+    console.print()
+    for section in page.sections:
+        grids = [block for block in section.blocks if isinstance(block, Grid)]
+        if section.brief and grids:
+            console.print(_table(section.title, grids[0]))
+    if page.next_steps:
+        console.print(Text("Next", "underline"))
+    for step in page.next_steps:
+        _show_step(step, console)
+
+
+def _table(title: str, grid: Grid) -> Table:
+    table = Table(title=_text(title), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in grid.header:
+        table.add_column(_text(name), overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _show_step(step: str, console: Console) -> None:
+    """A command gets a line of its own, which only the terminal wraps, so that it can be copied."""
+    console.print(_text("- " + _COMMAND_WITH_ARGUMENTS.sub("the command below", step)))
+    for command in _COMMAND_WITH_ARGUMENTS.findall(step):
+        console.print(Text(f"    {printable(command)}", "cyan"), soft_wrap=True)

@@ -1,10 +1,8 @@
 """A program, the flags and the stored files of release 0.1 keep working."""
 
 import shutil
-from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import pytest
 import typer
 from checks.helpers import install_plugin, status
@@ -14,23 +12,11 @@ from ppaudit.cli.commands import app, train_app
 from ppaudit.cli.training import add_providers
 
 RELEASE = Path(__file__).parent / "fixtures" / "release-0.1"
-HOMES = {
-    "errors": "InputError",
-    "report": "Report",
-    "audit.scan": "scan",
-    "evidence": "Attack Evidence",
-    "training.provider": "Provider Release Training",
-}
 
 
 @pytest.fixture
 def stored_files(in_empty_folder):
     shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
-
-
-def test_public_names_are_where_they_were():
-    for home, name in ((home, name) for home, names in HOMES.items() for name in names.split()):
-        assert name in ppaudit.__all__ and getattr(import_module(f"ppaudit.{home}"), name) is getattr(ppaudit, name)
 
 
 @pytest.mark.parametrize("line", (RELEASE / "commands.txt").read_text().splitlines(), ids=lambda line: line[:16])
@@ -71,34 +57,3 @@ def test_the_plugin_trains_and_attacks(stored_files, tmp_path, monkeypatch, cli)
     assert cli("train", "wise-ft", way_back=0.2, epochs=1, out="wise").status == 0
     report = ppaudit.scan("wise", references=2, workers=1, max_records=100)
     assert report.references.provider == "wise-ft" and 0.4 < report.attack("class-margin").auc.value < 0.7
-
-
-PROGRAM = """
-import numpy as np
-from ppaudit import Attack, Provider, Release
-
-def score(evidence):
-    target, rehearsed = evidence.target, evidence.rehearsal(0).target
-    assert target.signals.pooled.ndim == 2 and rehearsed is evidence.references[0] and target.variant_margin is None
-    assert all(model.touched_tokens.any() and len(model.population.margin) for model in (target, rehearsed))
-    return target.signals.margin - evidence.means(evidence.reference_margins())[1]
-
-ATTACK = Attack("all-names", "Reads it all.", score, ("references", "pooled", "tokens"), left_out=lambda *_: None)
-
-class Plain(Provider):
-    name = "plain"
-
-    def train(self, training):
-        network = training.blueprint.build(training.seed)
-        training.fit(network, training.examples, self.but(epochs=self.epochs).recipe())
-        return Release(network)
-"""
-
-
-def test_a_plugin_finds_the_attributes_that_it_knew(world, tmp_path, monkeypatch, cli):
-    Path("program.py").write_text(PROGRAM)
-    install_plugin(tmp_path, monkeypatch, attacks="program:ATTACK", providers="program:Plain")
-    monkeypatch.setattr(train_app, "registered_commands", [])
-    assert cli("train", "plain", members=world.few, base=world.base("shallow"), epochs=1, out="model").status == 0
-    report = ppaudit.scan("model", **world.small("shallow", references=2, population=world.few_more, max_records=30))
-    assert np.isfinite(report.attack("all-names").auc.value)

@@ -201,8 +201,8 @@ class World:
 
     def training(self, family="bert", count=200, **changes):
         from ppaudit.api.provider import Training
-        from ppaudit.commands.training_inputs import from_base
         from ppaudit.formats.options import TrainOptions
+        from ppaudit.training.inputs import from_base
 
         start = from_base(TrainOptions(members=self.members, base=self.base(family)))
         task = start.factory.task

@@ -1,138 +1,149 @@
-"""From a network and its base to figures for each record. Who is a member plays no part."""
+"""Steps 1 to 4 together: from a change of weights and a list of candidates to figures for each candidate."""
 
 import math
 import sys
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ppaudit.attacks.decoding.changes import Change, changes_of, fresh_layers, on_the_way
-from ppaudit.attacks.decoding.gradients import FactorStore, record_factors
-from ppaudit.attacks.decoding.regression import Gradients, TableGradients, regress
+from ppaudit.attacks.decoding.blocks import Block, Group, choose_blocks
+from ppaudit.attacks.decoding.gradients import Gradients, TableGradients, token_factors
+from ppaudit.attacks.decoding.kfac import Preconditioned, moments_of, precondition
+from ppaudit.attacks.decoding.ridge import regress
+from ppaudit.attacks.decoding.row_space import share_in_row_space
+from ppaudit.attacks.decoding.settings import FULL, DecodingSettings
+from ppaudit.attacks.decoding.store import BYTES_PER_VALUE, FactorStore
 from ppaudit.models.batch import Examples, all_windows
 from ppaudit.models.pooling import MEAN_POOLED
 from ppaudit.runtime.arrays import Floats, Ints
+from ppaudit.runtime.progress import portion, tracked
+from ppaudit.targets.change import Change
 from ppaudit.tasks.task import Task
 
-
-@dataclass(frozen=True)
-class Effort:
-    """A path holds shares of the way from the base to the model, at which the gradients are taken."""
-
-    path: tuple[float, ...] = (0.15, 1.0)
-    small_path: tuple[float, ...] = (0.05, 0.4, 0.8)  # where few weights moved, which then had to go far
-    matrices: int = 4
-    steps: int = 8
-    moment_tokens: int = 60_000
-
-
-FULL, QUICK = Effort(), Effort((0.4,), (0.5,), matrices=2, steps=4, moment_tokens=20_000)
-_FEW_WEIGHTS = 1_000_000
-_FEWEST_TOKENS = 8  # a window, whatever they take
-_BYTES_A_VALUE = 2
+ROW_SPACE = "row-space"
+_FEWEST_TOKENS = 8  # that a window keeps, however little room there is
 
 
 @dataclass(frozen=True, repr=False)
-class Decoding:
-    """What `decode` reads of a network, and where on the way from its base it takes the gradients."""
+class Decoder:
+    """What will be read of one network's change. Making one is cheap, and `decode` does the work."""
 
-    changes: dict[str, Change]
-    fresh: list[str]  # layers that the base lacks
-    path: tuple[float, ...]
+    change: Change
+    blocks: dict[str, Block]  # by module
+    settings: DecodingSettings
 
     @staticmethod
-    def of(network: Any, base: Any, within: Collection[str] = (), effort: Effort = FULL) -> "Decoding":
-        fresh = fresh_layers(network, base)
-        changes = changes_of(network, base, fresh, effort.matrices, within)
-        weights = sum(change.matrix.numel() for change in changes.values() if change.kind != "table")
-        decoding = Decoding(changes, fresh, effort.small_path if weights < _FEW_WEIGHTS else effort.path)
-        if decoding.head_only and getattr(network.config, MEAN_POOLED, False):
-            return replace(decoding, path=(0.4,))  # a private head is a few sums, not a long descent
-        # A new head turns the gradients as it learns. Without one, a single point describes the way.
-        return decoding if fresh else replace(decoding, path=(0.5,))
+    def of(change: Change, settings: DecodingSettings = FULL, only_layers: Collection[str] = ()) -> "Decoder":
+        return Decoder(change, choose_blocks(change, settings, only_layers), settings)
+
+    def decode(
+        self,
+        task: Task,
+        candidates: Examples,
+        device: str = "cpu",
+        *,
+        scratch: Path | None = None,
+        most_bytes: float = math.inf,
+    ) -> dict[str, Floats]:
+        """Figures with one value for each candidate, in their order. Empty where no readable weight moved.
+
+        Each group of blocks gives the three of a `Regression`, as in "layers/listed". Wide matrices give "row-space".
+        Factors that don't fit in memory go into the folder `scratch`. Where they would take over `most_bytes`, each
+        window keeps only its tokens with the largest backprops.
+        """
+        if not self.blocks:
+            return {}
+        with FactorStore(scratch, device) as store:
+            with portion(0, 0.5):
+                self._take_gradients(store, task, candidates, device, self._tokens_that_fit(candidates, most_bytes))
+            with portion(0.5, 1):
+                figures = self._figures(store, len(self.path) * len(candidates), device)
+        # A member's coefficient is largest at the point nearest to its own steps, which aren't known.
+        means = {name: values.view(len(self.path), -1).mean(dim=0) for name, values in figures.items()}
+        return {name: np.asarray(values.cpu().double()) for name, values in means.items()}
 
     @property
-    def head_only(self) -> bool:
-        return all(change.kind == "head" for change in self.changes.values())
+    def path(self) -> tuple[float, ...]:
+        """The shares of the way from the base to the trained weights at which gradients are taken."""
+        if self._reads_only_the_head and getattr(self.change.network.config, MEAN_POOLED, False):
+            return self.settings.path_for_private_head
+        if not self.change.new_layers:
+            return self.settings.path_without_new_head
+        weights = sum(block.change.numel() for block in self.blocks.values() if block.kind != "table")
+        if weights < self.settings.few_weights:
+            return self.settings.path_for_few_weights
+        return self.settings.path
 
-    def bytes_needed(self, examples: Examples) -> float:
-        """To keep the gradients of every token."""
-        return float(self._bytes_a_token * _tokens_by_window(examples).sum())
-
-    def most_tokens(self, examples: Examples, room: float) -> int:
-        """How many tokens of each window can be kept in `room` bytes."""
-        tokens = _tokens_by_window(examples)
-
-        def bytes_kept(most: int) -> float:
-            return float(self._bytes_a_token * tokens.clip(max=most).sum())
-
-        fitting = bisect_right(range(1, int(tokens.max()) + 1), room, key=bytes_kept)
-        return sys.maxsize if fitting == tokens.max() else max(fitting, _FEWEST_TOKENS)
+    def bytes_needed(self, candidates: Examples) -> float:
+        """To keep the factors of every token."""
+        return float(self._bytes_per_token * _tokens_by_window(candidates).sum())
 
     @property
-    def _bytes_a_token(self) -> int:
-        changes = self.changes.values()
-        widths = [len(change.matrix) if change.kind == "table" else sum(change.matrix.shape) for change in changes]
-        return _BYTES_A_VALUE * sum(widths) * len(self.path)
+    def _reads_only_the_head(self) -> bool:
+        return all(block.kind == "head" for block in self.blocks.values())
+
+    def _take_gradients(
+        self, store: FactorStore, task: Task, candidates: Examples, device: str, most_tokens: int
+    ) -> None:
+        """Each candidate gets a gradient, and so a coefficient, for each point of the path."""
+        head_only = self._reads_only_the_head
+        precision = torch.float32 if head_only else store.precision  # the tuned kernels then run, in float32
+        for point, share in enumerate(tracked(self.path)):
+            with self.change.at(share, head_only=head_only) as network:
+                network.to(device, precision)
+                for module, factors in token_factors(network, task, candidates, self.blocks, device, most_tokens):
+                    store.add(module, factors._replace(owners=point * len(candidates) + factors.owners))
+
+    def _figures(self, store: FactorStore, count: int, device: str) -> dict[str, Tensor]:
+        """With one value for each of the `count` gradients."""
+        groups: dict[Group, list[Preconditioned]] = defaultdict(list)
+        row_space_shares = []
+        with portion(0, 0.3):
+            for module, block in tracked(list(self.blocks.items())):
+                if not store.tokens(module):
+                    continue
+                kind = TableGradients if block.kind == "table" else Gradients
+                gradients = kind(store, module, replace(block, change=block.change.to(device)), count)
+                moments = moments_of(gradients, self.settings)
+                groups[block.group].append(precondition(gradients, moments, self.settings))
+                if block.is_wide:
+                    row_space_shares.append(share_in_row_space(gradients, moments, self.settings))
+        figures = {}
+        with portion(0.3, 1):  # nearly all of it is the first group's
+            for group, blocks in groups.items():
+                for name, values in regress(blocks, self.settings)._asdict().items():
+                    figures[f"{group}/{name}"] = values
+        if row_space_shares:
+            figures[ROW_SPACE] = torch.stack(row_space_shares).mean(dim=0)
+        return figures
+
+    @property
+    def _bytes_per_token(self) -> int:
+        values = 0
+        for block in self.blocks.values():
+            outputs, inputs = block.change.shape
+            values += outputs if block.kind == "table" else outputs + inputs
+        return BYTES_PER_VALUE * values * len(self.path)
+
+    def _tokens_that_fit(self, candidates: Examples, most_bytes: float) -> int:
+        """The most tokens that each window may keep."""
+        if self.bytes_needed(candidates) <= most_bytes:
+            return sys.maxsize
+        lengths = _tokens_by_window(candidates)
+
+        def bytes_with(most_tokens: int) -> float:
+            return float(self._bytes_per_token * lengths.clip(max=most_tokens).sum())
+
+        fitting = bisect_right(range(1, int(lengths.max())), most_bytes, key=bytes_with)
+        return max(fitting, _FEWEST_TOKENS)
 
 
 def _tokens_by_window(examples: Examples) -> Ints:
     """A sequence-to-sequence target may be longer than its source."""
     return np.array([max(len(window.ids), window.target.size) for window in all_windows(examples)])
-
-
-def decode(
-    network: Any,
-    base: Any,
-    task: Task,
-    examples: Examples,
-    device: str = "cpu",
-    *,
-    scratch: Path | None = None,
-    within: Collection[str] = (),
-    effort: Effort = FULL,
-    room: float = math.inf,
-) -> dict[str, Floats]:
-    """`regress` for each group of changes, as in "layers/listed", and "row-space". What didn't move is left out.
-
-    Where the gradients would take over `room` bytes, each window keeps only the tokens with the largest ones.
-    """
-    decoding = Decoding.of(network, base, within, effort)
-    if not decoding.changes:
-        return {}
-    changes, fresh, path, head_only = decoding.changes, decoding.fresh, decoding.path, decoding.head_only
-    count = len(examples)
-    most_tokens = decoding.most_tokens(examples, room)
-    with FactorStore(scratch, device) as store:
-        for point, share in enumerate(path):
-            walker = on_the_way(network, base, share, fresh, head_only=head_only).to(
-                device, torch.float32 if head_only else store.precision
-            )
-            for name, factors in record_factors(walker, task, examples, changes, device, most_tokens):
-                store.add(name, factors._replace(owners=factors.owners + point * count))
-            del walker
-        found = _explained(store, changes, count * len(path), device, effort)
-    # Each record has a gradient at each point, and a share for each: a member's is largest near its own steps.
-    return {name: np.asarray(values.view(-1, count).mean(dim=0).cpu().double()) for name, values in found.items()}
-
-
-def _explained(
-    store: FactorStore, changes: Mapping[str, Change], count: int, device: str, effort: Effort
-) -> dict[str, Tensor]:
-    groups, row_spaces = defaultdict[str, list[Gradients]](list), []
-    for name, change in ((name, change) for name, change in changes.items() if store.tokens(name)):
-        kind, matrix = TableGradients if change.kind == "table" else Gradients, change.matrix.to(device)
-        gradients = kind(store, name, matrix, count, effort.moment_tokens, wide=change.has_null_space)
-        groups[change.group].append(gradients)
-        if change.has_null_space:
-            row_spaces.append(gradients.in_row_space(matrix))
-    solved = {group: regress(matrices, effort.steps) for group, matrices in groups.items()}
-    found = {f"{group}/{name}": values for group in solved for name, values in solved[group].items()}
-    return found | ({"row-space": torch.stack(row_spaces).mean(dim=0)} if row_spaces else {})

@@ -1,136 +1,157 @@
-"""Every record's gradient of a matrix, without writing one out: it is the sum over tokens of slope times input."""
+"""Step 2: every record's gradient of a module, as its tokens' activations and backprops, and products with those."""
 
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ppaudit.attacks.decoding.changes import Change
+from ppaudit.attacks.decoding.blocks import Block
+from ppaudit.attacks.decoding.store import Factors, FactorStore
 from ppaudit.models.batch import Examples, all_windows, at_rows, by_length
-from ppaudit.models.devices import has_bfloat16, tokens_that_fit
+from ppaudit.models.devices import tokens_that_fit
+from ppaudit.models.fast.kernels import product
 from ppaudit.models.fast.packed import first_token_only
-from ppaudit.runtime.errors import explained
+from ppaudit.runtime.progress import advance
 from ppaudit.tasks.task import Task
 
-MEMORY_BYTES = 2**30  # beyond that, factors wait on disk
-_BLOCK_VALUES = 2**20
-_NO_ROOM = "The disk has no room for the records' gradients. Free 10 GB where --cache is, or lower --max-records."
+
+class _Call(NamedTuple):
+    """One call of a module in a forward pass. A module that layers share is called several times."""
+
+    module: str
+    inputs: Tensor
+    outputs: Tensor
 
 
-class Factors(NamedTuple):
-    """One row a token."""
-
-    inputs: Tensor  # of a table, the token's id
-    slopes: Tensor  # of the record's fit, by the module's outputs
-    owners: Tensor
-
-
-class _OnDisk(NamedTuple):
-    start: int
-    shape: torch.Size
-
-
-class FactorStore(ExitStack):
-    """Factors by module, in blocks. The file has no name, so nobody else reads it and a kill leaves nothing."""
-
-    def __init__(self, scratch: Path | None, device: str) -> None:
-        super().__init__()
-        self._scratch, self._device = scratch, device
-        self.precision = torch.bfloat16 if has_bfloat16(device) else torch.float32  # of what is read
-        self._room = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else MEMORY_BYTES
-        self._blocks: dict[str, list[list[Tensor | _OnDisk]]] = defaultdict(list)
-        self._waiting: dict[str, list[Factors]] = defaultdict(list)
-        self._file: IO[bytes] | None = None
-
-    def add(self, name: str, factors: Factors) -> None:
-        self._waiting[name].append(factors)
-        if sum(each.inputs.numel() + each.slopes.numel() for each in self._waiting[name]) > _BLOCK_VALUES:
-            self._close_block(name)
-
-    def _close_block(self, name: str) -> None:
-        if waiting := self._waiting.pop(name, None):
-            parts = map(torch.cat, zip(*waiting, strict=True))
-            self._blocks[name].append([self._kept(part) if part.is_floating_point() else part for part in parts])
-
-    def _kept(self, values: Tensor) -> Tensor | _OnDisk:
-        values = values.bfloat16().contiguous()
-        self._room -= values.nbytes
-        if self._room > 0:
-            return values
-        with explained(_NO_ROOM, OSError):
-            self._file = self._file or self.enter_context(tempfile.TemporaryFile(dir=self._scratch))  # noqa: SIM115
-            place = _OnDisk(self._file.seek(0, 2), values.shape)
-            self._file.write(values.cpu().view(torch.int16).numpy().data)
-        return place
-
-    def _fetched(self, kept: Tensor | _OnDisk) -> Tensor:
-        if isinstance(kept, Tensor):
-            return kept.to(self.precision) if kept.is_floating_point() else kept
-        assert self._file is not None
-        values = torch.empty(kept.shape, dtype=torch.int16)
-        self._file.seek(kept.start)
-        self._file.readinto(values.numpy().data)  # type: ignore[attr-defined]
-        return values.view(torch.bfloat16).to(self._device, self.precision)
-
-    def tokens(self, name: str) -> int:
-        self._close_block(name)
-        return sum(block[-1].shape[0] for block in self._blocks[name])
-
-    def read(self, name: str) -> Iterator[Factors]:
-        self._close_block(name)
-        return (Factors(*map(self._fetched, block)) for block in self._blocks[name])
-
-
-def record_factors(
-    network: Any, task: Task, examples: Examples, changes: Mapping[str, Change], device: str, most_tokens: int
+def token_factors(
+    network: Any, task: Task, examples: Examples, blocks: Mapping[str, Block], device: str, most_tokens: int
 ) -> Iterator[tuple[str, Factors]]:
-    """Batch by batch. Of a longer window, the `most_tokens` with the largest slopes are kept."""
-    windows, calls = all_windows(examples), list[tuple[str, Tensor, Tensor]]()
-    owner_of = torch.tensor([at for at, example in enumerate(examples) for _ in example.windows], device=device)
-    in_body = any(name.startswith(f"{network.base_model_prefix}.") for name in changes)  # shortcuts skip its modules
+    """A module's name with its factors, batch by batch. A token's owner is its example's position.
 
-    def keep(name: str, module: object, given: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        calls.append((name, given[0].detach(), output if output.requires_grad else output.requires_grad_()))
-        return output.clone()  # some layers go on in place
+    A long record is read in several windows. Of each, the `most_tokens` with the largest backprops are kept.
+    """
+    windows = all_windows(examples)
+    owners = torch.tensor([row for row, example in enumerate(examples) for _ in example.windows], device=device)
+    # The tuned kernels don't call the layers' modules, so hooks on those wouldn't fire.
+    hooks_layers = any(name.startswith(f"{network.base_model_prefix}.") for name in blocks)
+    batch_tokens = tokens_that_fit(network, task.batch_tokens * (1 if device == "cpu" else 4), device)
+    batches = list(by_length(windows, batch_tokens))
+    calls: list[_Call] = []
+
+    def record_call(name: str, module: object, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+        if not outputs.requires_grad:  # the weights are frozen, so the graph starts at the first hooked module
+            outputs.requires_grad_()
+        calls.append(_Call(name, inputs[0].detach(), outputs))
+        return outputs.clone()  # some layers go on in place
 
     with ExitStack() as hooks, torch.enable_grad(), first_token_only(network):
-        for name in changes:
-            hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(keep, name)))
-        for rows in by_length(
-            windows, tokens_that_fit(network, task.batch_tokens * (1 if device == "cpu" else 4), device)
-        ):
-            for losses in task.expected_losses(network, task.batch(at_rows(windows, rows), device, plain=in_body)):
+        for name in blocks:
+            hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(record_call, name)))
+        for number, rows in enumerate(batches):
+            advance(number, len(batches))
+            batch = task.batch(at_rows(windows, rows), device, plain=hooks_layers)
+            # One forward pass, or for a masked language model several with other masks.
+            for losses in task.expected_losses(network, batch):
                 if not losses.requires_grad:  # nothing that changed bears on the loss
                     return
-                slopes = torch.autograd.grad(-losses.sum(), [output for *_, output in calls], materialize_grads=True)
-                for (name, given, _), slope in zip(calls, slopes, strict=True):
-                    inputs = _inputs(given, slope, changes[name])
-                    factors = _by_token(inputs, slope, owner_of[rows], most_tokens, tokens_first=task.pad_left)
-                    if factors and len(factors.owners):
-                        yield name, factors
+                fit = -losses.sum()
+                all_backprops = torch.autograd.grad(fit, [call.outputs for call in calls], materialize_grads=True)
+                for call, backprops in zip(calls, all_backprops, strict=True):
+                    activations = _activations(call.inputs, backprops, blocks[call.module])
+                    factors = Factors(activations, backprops, owners[rows])
+                    kept = _one_row_per_token(factors, most_tokens, may_be_time_major=task.pad_left)
+                    if kept and len(kept.owners):
+                        yield call.module, kept
                 calls.clear()
 
 
-def _inputs(given: Tensor, slopes: Tensor, change: Change) -> Tensor:
-    if change.kind == "table":
-        return given[..., None]
-    if change.kind == "bias":
-        return torch.ones_like(slopes[..., :1])
-    return given if change.basis is None else given @ change.basis.to(given)
+def _activations(inputs: Tensor, backprops: Tensor, block: Block) -> Tensor:
+    if block.kind == "table":
+        return inputs[..., None]
+    if block.kind == "bias":
+        return torch.ones_like(backprops[..., :1])
+    if block.input_basis is not None:
+        return inputs @ block.input_basis.to(inputs)
+    return inputs
 
 
-def _by_token(inputs: Tensor, slopes: Tensor, owners: Tensor, most: int, *, tokens_first: bool) -> Factors | None:
-    if tokens_first and inputs.dim() == 3 and inputs.shape[1] == len(owners):
-        inputs, slopes = inputs.transpose(0, 1), slopes.transpose(0, 1)
-    if len(inputs) % len(owners):  # a table that the whole batch shares, such as relative positions
+def _one_row_per_token(batch: Factors, most_tokens: int, *, may_be_time_major: bool) -> Factors | None:
+    """From windows by tokens by width. Padding has no backprop, and drops out."""
+    activations, backprops, owners = batch
+    if may_be_time_major and activations.dim() == 3 and activations.shape[1] == len(owners):  # as XLNet is
+        activations = activations.transpose(0, 1)
+        backprops = backprops.transpose(0, 1)
+    if len(activations) % len(owners):  # an input that the whole batch shares, such as relative positions
         return None
-    inputs, slopes = (part.reshape(len(owners), -1, part.shape[-1]) for part in (inputs, slopes))
-    sizes = torch.linalg.vector_norm(slopes, ord=1, dim=2, dtype=torch.float32)
-    kept = (sizes > 0) & (sizes >= sizes.topk(min(most, sizes.shape[1]), dim=1).values[:, -1:])
-    return Factors(inputs[kept], slopes[kept], owners[:, None].expand_as(kept)[kept])
+    activations = activations.reshape(len(owners), -1, activations.shape[-1])
+    backprops = backprops.reshape(len(owners), -1, backprops.shape[-1])
+    norms = torch.linalg.vector_norm(backprops, ord=1, dim=2, dtype=torch.float32)
+    least_kept = norms.topk(min(most_tokens, norms.shape[1]), dim=1).values[:, -1:]
+    kept = (norms > 0) & (norms >= least_kept)
+    return Factors(activations[kept], backprops[kept], owners[:, None].expand_as(kept)[kept])
+
+
+@dataclass(frozen=True, repr=False)
+class Gradients:
+    """The gradients g₁ … gₙ of one module's weights, each as outputs by inputs. None is ever written out."""
+
+    store: FactorStore
+    module: str
+    block: Block
+    count: int  # n
+
+    def chunks(self) -> Iterator[Factors]:
+        return self.store.read(self.module)
+
+    def sum_over_tokens(self, of_tokens: Callable[[Factors], Tensor]) -> Tensor:
+        """For each gradient, the sum of a number that `of_tokens` gives for each of its tokens."""
+        totals = self.block.change.new_zeros(self.count)
+        for chunk in self.chunks():
+            totals.index_add_(0, chunk.owners, of_tokens(chunk).float())
+        return totals
+
+    def dot(self, matrix: Tensor) -> Tensor:
+        """⟨gᵢ, matrix⟩ for every i. A token adds backpropᵀ · matrix · activation."""
+        matrix = matrix.to(self.store.precision)
+
+        def of_tokens(chunk: Factors) -> Tensor:
+            if self._is_tall:
+                return product(chunk.backprops, matrix).mul_(chunk.activations).sum(dim=1)
+            return product(chunk.activations, matrix.T).mul_(chunk.backprops).sum(dim=1)
+
+        return self.sum_over_tokens(of_tokens)
+
+    def weighted_sum(self, coefficients: Tensor) -> Tensor:
+        """Σᵢ cᵢ gᵢ."""
+        total = self.block.change.new_zeros(self.block.change.shape)
+        coefficients = coefficients.to(self.store.precision)[:, None]
+        for activations, backprops, owners in self.chunks():
+            if self._is_tall:
+                total += product(backprops.T, activations * coefficients[owners])
+            else:
+                total += product((backprops * coefficients[owners]).T, activations)
+        return total
+
+    @property
+    def _is_tall(self) -> bool:
+        """Both orders of a product give the same. The one with the narrower intermediate result is faster."""
+        outputs, inputs = self.block.change.shape
+        return outputs > inputs
+
+
+class TableGradients(Gradients):
+    """The same for a table of embeddings. Its activations are one-hot, and are stored as token ids."""
+
+    def dot(self, matrix: Tensor) -> Tensor:
+        rows = matrix.T.contiguous()
+        return self.sum_over_tokens(lambda chunk: (rows[chunk.activations[:, 0]] * chunk.backprops).sum(dim=1))
+
+    def weighted_sum(self, coefficients: Tensor) -> Tensor:
+        rows = self.block.change.new_zeros(self.block.change.T.shape)
+        for token_ids, backprops, owners in self.chunks():
+            rows.index_add_(0, token_ids[:, 0], backprops * coefficients[owners, None])
+        return rows.T

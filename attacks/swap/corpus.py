@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppaudit.attacks.swap.taggers import Tagger
-from ppaudit.records.record import Entities, Entity, Record
+from ppaudit.records.record import Entities, Entity, Record, Tagger
 
 MOST_SWAPS = 2  # in each text of a record
 
@@ -31,7 +30,8 @@ class Corpus:
     @cached_property
     def mentions(self) -> dict[str, list[str]]:
         """By type, as often as they occur in distinct texts."""
-        mentions, pairs = defaultdict(list), zip(self.records, self.entities, strict=True)
+        mentions = defaultdict(list)
+        pairs = zip(self.records, self.entities, strict=True)
         texts = {text: entities for record, found in pairs for text, entities in zip(record.parts, found, strict=True)}
         for text, entities in texts.items():
             for entity in entities:
@@ -58,7 +58,8 @@ class Corpus:
             edits: list[tuple[Entity, str]] = []
             for entity in (entities[place] for place in generator.permutation(len(entities))):
                 value = text[entity.start : entity.end]
-                if len(edits) < MOST_SWAPS and (new := self.other_value(value, entity.type, generator)):
+                new = self.other_value(value, entity.type, generator) if len(edits) < MOST_SWAPS else None
+                if new:
                     edits.append((entity, new))
             for entity, new in sorted(edits, reverse=True):  # from the end, so that the offsets stay true
                 altered = rewrite(altered, part, entity.start, entity.end, new) or altered

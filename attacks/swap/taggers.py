@@ -1,12 +1,12 @@
 """Finding entities in texts. The tagger that the user named is used, or none: there is no silent fallback."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ppaudit.records.formats import read_table
-from ppaudit.records.record import Entity
+from ppaudit.records.record import Entity, Tagger
 from ppaudit.records.source import Source
 from ppaudit.records.table import as_text, column_key, folded
 from ppaudit.runtime.errors import InputError
@@ -16,8 +16,6 @@ _OTHERS = "--tagger stanza:DIR, --tagger hf:MODEL (such as hf:dslim/bert-base-NE
 _CLINICAL = {"tokenize": "mimic", "ner": "i2b2"}
 _DOWNLOAD = """python -c "import stanza; stanza.download('en', package='mimic', processors={'ner': 'i2b2'})\""""
 _TERM_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[\w\u0300-\u036f]+|[^\w\s]")
-
-Tagger = Callable[[Sequence[str]], list[list[Entity]]]
 
 
 def open_tagger(name: str | None, device: str = "cpu") -> Tagger:
@@ -60,6 +58,7 @@ def _stanza(folder: Path | None, device: str) -> Tagger:
 
 
 def _token_classifier(name: str, device: str) -> Tagger:
+    """transformers' pipeline ends byte-level words only at spaces, so it would miss a name after a bracket."""
     from ppaudit.models.batch import Batch, Example, by_length
     from ppaudit.models.folder import locate
     from ppaudit.models.loading import load_config, load_network, load_tokenizer, window
@@ -67,7 +66,8 @@ def _token_classifier(name: str, device: str) -> Tagger:
     from ppaudit.tasks.tokenizing import windows_of
 
     folder = locate(name, role="tagger")
-    config, tokenizer = load_config(folder), load_tokenizer(folder)
+    config = load_config(folder)
+    tokenizer = load_tokenizer(folder)
     if not any("TokenClassification" in architecture for architecture in config.architectures or ()):
         raise InputError(f"--tagger hf:{folder.name}: isn't a token classifier. Try hf:dslim/bert-base-NER.")
     network = load_network(folder, Tagging.auto_class, config).to(device).requires_grad_(False)
@@ -111,7 +111,9 @@ def _terms(path: Path) -> Tagger:
 
     def find(text: str) -> list[Entity]:
         places = list(_TERM_WORD.finditer(text))
-        words, found, at = tuple(folded(place[0]) for place in places), [], 0
+        words = tuple(folded(place[0]) for place in places)
+        found = []
+        at = 0
         while at < len(words):
             size = next((size for size in lengths if at + size <= len(words) and words[at : at + size] in types), 0)
             if size:

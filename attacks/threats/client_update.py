@@ -12,48 +12,54 @@ import numpy as np
 from scipy.stats import norm, rankdata
 
 from ppaudit.api.attack import Tokens
+from ppaudit.api.check import Measured
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import ThreatAttack, federation_of, outsiders_of, require, some_rows, training_of
-from ppaudit.attacks.decoding.decode import decode
+from ppaudit.api.threat import Lab, ThreatAttack, federation_of, outsiders_of, some_rows, training_of
+from ppaudit.attacks.decoding.decode import Decoder
 from ppaudit.attacks.vocabulary import token_scores
 from ppaudit.attacks.weight_change import log_odds
 from ppaudit.formats.report import Interval, Measurement, Threat
 from ppaudit.models.batch import Examples, at_rows, token_occurrences
-from ppaudit.models.ensemble import Ensemble
-from ppaudit.models.lineage import touched_rows
 from ppaudit.models.updates import SavedRound
-from ppaudit.models.weights import token_table
 from ppaudit.runtime.arrays import Floats
 from ppaudit.stats.interval import TAIL
 from ppaudit.stats.roc import Roc
+from ppaudit.targets.change import Change
+from ppaudit.targets.target import Target
 
 _MOST_RECORDS = 2000  # of each set
 Scores = dict[str, Floats]  # by what they were read from
 
 
 def traces(subject: Subject, start: Any, end: Any, asked: Examples) -> Scores:
-    task, rise = subject.model.task, subject.read(end, asked).margin - subject.read(start, asked).margin
-    scores: Scores = {"rise in margin": rise}
-    if decoded := decode(end.cpu(), start.cpu(), task, asked, subject.device):
+    """What the update from one network to another shows of each example."""
+    task = subject.model.task
+    after = Target(end, task, subject.device).read(asked).margin
+    before = Target(start, task, subject.device).read(asked).margin
+    scores: Scores = {"rise in margin": after - before}
+    change = Change(end.cpu(), start.cpu())
+    decoded = Decoder.of(change).decode(task, asked, subject.device)
+    if decoded:
         scores["weight change"] = rankdata(log_odds(decoded, "listed"))
-    if (classes := task.class_ids(asked)) is not None:  # a client's classes all gain, whoever wrote the record
+    classes = task.class_ids(asked)
+    if classes is not None:  # a client's classes all gain, whoever wrote the record
         sizes = np.bincount(classes).clip(min=1)
         scores = {name: values - (np.bincount(classes, values) / sizes)[classes] for name, values in scores.items()}
-    moved = touched_rows(token_table(end), token_table(start))
+    moved = change.moved_tokens()
     if 0 < moved.mean() < 0.98:
-        scores["rows that moved"] = token_scores(
-            Tokens(token_occurrences(asked, len(moved)), np.zeros(len(moved))), moved
-        )
+        tokens = Tokens(token_occurrences(asked, len(moved)), np.zeros(len(moved)))
+        scores["rows that moved"] = token_scores(tokens, moved)
     return scores
 
 
 def _curves(scores: Scores, inside: slice, outside: slice) -> dict[str, Roc]:
-    sides = {name: (values[inside], values[outside]) for name, values in scores.items()}
-    return {
-        name: Roc(np.append(ours, theirs), (rows := np.arange(len(ours) + len(theirs))) < len(ours), rows)
-        for name, (ours, theirs) in sides.items()
-    }
+    curves = {}
+    for name, values in scores.items():
+        both = np.append(values[inside], values[outside])
+        rows = np.arange(len(both))
+        curves[name] = Roc(both, rows < len(values[inside]), rows)
+    return curves
 
 
 def _best(curves: dict[str, Roc]) -> Interval:
@@ -74,21 +80,22 @@ def _threat(name: str, metric: str, result: Interval, aucs: dict[str, Interval])
 
 def _replay(subject: Subject) -> tuple[list[Examples], Any]:
     """The clients' records, largest first, and the weights that they start from."""
-    provider, training, network = federation_of(subject), training_of(subject), subject.model.network
+    provider = federation_of(subject)
+    training = training_of(subject)
     clients = sorted(filter(len, provider.client_records(training)), key=len, reverse=True)
-    return clients, training.fresh_network() if isinstance(network, Ensemble) else network
+    return clients, provider.start_of_next_round(training, subject.target.network)
 
 
 def _after_a_round(subject: Subject, start: Any, held: Examples) -> Any:
-    provider, local = federation_of(subject), deepcopy(start)
+    provider = federation_of(subject)
+    local = deepcopy(start)
     provider.train_client(training_of(subject), local, held, provider.local_recipe(), subject.options.seed)
     return local.cpu()
 
 
-def one_update(subject: Subject) -> list[Threat]:
-    require(not subject.audited.swapped, "It needs real non-members.")
-    if subject.updates:
-        return _observed(subject, subject.updates)
+def one_update(subject: Subject, lab: Lab) -> list[Threat]:
+    if subject.origin.updates:
+        return _observed(subject, subject.origin.updates)
     (held, *_), start = _replay(subject)
     size = min(len(held), _MOST_RECORDS)
     scores = traces(subject, start, _after_a_round(subject, start, held), [*held[:size], *outsiders_of(subject)[:size]])
@@ -98,10 +105,12 @@ def one_update(subject: Subject) -> list[Threat]:
 def _observed(subject: Subject, rounds: Sequence[SavedRound]) -> list[Threat]:
     """Whose records are whose isn't saved, so a record counts by the update in which it stands out most."""
     rows = some_rows(subject, np.ones(len(subject.examples), dtype=bool), _MOST_RECORDS)
-    asked, size = at_rows(subject.examples, rows), int(subject.audited.is_member[rows].sum())
+    asked = at_rows(subject.examples, rows)
+    size = int(subject.audited.is_member[rows].sum())
     curves: dict[str, Roc] = {}
     for saved in rounds:
-        start, best = saved.network(saved.sent, subject.model.network), Scores()
+        start = saved.network(saved.sent, subject.target.network)
+        best = Scores()
         for path in saved.returned:
             for name, values in traces(subject, start, saved.network(path, start), asked).items():
                 best[name] = np.maximum(best.get(name, -np.inf), norm.ppf(rankdata(values) / (len(values) + 1)))
@@ -110,38 +119,55 @@ def _observed(subject: Subject, rounds: Sequence[SavedRound]) -> list[Threat]:
     return _of_an_update("finds the members in a round's saved updates", curves)
 
 
-def summed_updates(subject: Subject) -> list[Threat]:
+def summed_updates(subject: Subject, lab: Lab) -> list[Threat]:
     """The largest site's update is added to those of ever more others, up to as many as take part in a round."""
-    require(not subject.audited.swapped, "It needs real non-members.")
-    (clients, start), aucs, records = _replay(subject), dict[str, Interval](), 0
+    clients, start = _replay(subject)
     clients = clients[: federation_of(subject).clients_in_a_round(len(clients))]
-    mean, own, outsiders = deepcopy(start).cpu(), clients[0][:_MOST_RECORDS], outsiders_of(subject)[:_MOST_RECORDS]
+    own = clients[0][:_MOST_RECORDS]
+    outsiders = outsiders_of(subject)[:_MOST_RECORDS]
+    of_own = slice(len(own))
+    of_outsiders = slice(len(own), len(own) + len(outsiders))
+    of_other_sites = slice(len(own) + len(outsiders), None)
+    mean = deepcopy(start).cpu()
+    aucs = {}
+    records = 0
     for count, held in enumerate(clients, 1):
         records += len(held)
-        for weight, local in zip(
-            mean.cpu().parameters(), _after_a_round(subject, start, held).parameters(), strict=True
-        ):
-            weight.data.lerp_(local.data, len(held) / records)
-        if count == len(clients) or count.bit_count() == 1:
-            others = [example for each in clients[1:count] for example in each][:_MOST_RECORDS]
-            scores, sites = (
-                traces(subject, start, mean, [*own, *outsiders, *others]),
-                f"{count} site{'s' * (count > 1)}",
-            )
-            ours, theirs = slice(len(own)), len(own) + len(outsiders)
-            aucs[f"{sites}: from outsiders"] = result = _best(_curves(scores, ours, slice(len(own), theirs)))
-            if others:
-                aucs[f"{sites}: from the other sites' records"] = _best(_curves(scores, ours, slice(theirs, None)))
+        local = _after_a_round(subject, start, held)
+        for weight, local_weight in zip(mean.cpu().parameters(), local.parameters(), strict=True):
+            weight.data.lerp_(local_weight.data, len(held) / records)
+        if count < len(clients) and count.bit_count() > 1:  # only powers of two and the last are measured
+            continue
+        others = [example for each in clients[1:count] for example in each][:_MOST_RECORDS]
+        scores = traces(subject, start, mean, [*own, *outsiders, *others])
+        sites = "1 site" if count == 1 else f"{count} sites"
+        result = _best(_curves(scores, of_own, of_outsiders))
+        aucs[f"{sites}: from outsiders"] = result
+        if others:
+            aucs[f"{sites}: from the other sites' records"] = _best(_curves(scores, of_own, of_other_sites))
     return _threat("secure-aggregation", f"finds a site's records in the sum over {sites}", result, aucs)
 
 
-def _sees_only_sums(subject: Subject) -> bool:
-    return bool(getattr(subject.provider, "secure_aggregation", False))
+def _sees_only_sums(subject: Subject, results: Measured) -> bool:
+    return isinstance(subject.provider, Federation) and subject.provider.hides_updates
 
 
-def _sees_updates(subject: Subject) -> bool:
-    return bool(subject.updates) or (isinstance(subject.provider, Federation) and not _sees_only_sums(subject))
+def _sees_updates(subject: Subject, results: Measured) -> bool:
+    is_open_federation = isinstance(subject.provider, Federation) and not subject.provider.hides_updates
+    return is_open_federation or bool(subject.origin.updates)
 
 
-ATTACK = ThreatAttack("client-update", one_update, runs_by_default=_sees_updates)
-IN_THE_SUM = ThreatAttack("secure-aggregation", summed_updates, runs_by_default=_sees_only_sums)
+ATTACK = ThreatAttack(
+    "client-update",
+    one_update,
+    {"client-update": "During training, the server could tell which records a site holds."},
+    runs_by_default=_sees_updates,
+    negatives="real",
+)
+IN_THE_SUM = ThreatAttack(
+    "secure-aggregation",
+    summed_updates,
+    {"secure-aggregation": "During training, the server could tell which records the sites hold between them."},
+    runs_by_default=_sees_only_sums,
+    negatives="real",
+)

@@ -10,10 +10,10 @@ from collections import Counter
 import numpy as np
 
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import ByRecord, ThreatAttack, rates, require, some_rows
+from ppaudit.api.threat import ByRecord, Lab, ThreatAttack, rates, require, some_rows
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.runtime.arrays import Floats, Ints
-from ppaudit.tasks.outputs import LOG_CHANCE, Outputs
+from ppaudit.tasks.outputs import LOG_PROBABILITY, Outputs
 
 TRIES = 100
 _RESULTS = ("extraction", "extraction-by-sampling")
@@ -21,22 +21,22 @@ _RESULTS = ("extraction", "extraction-by-sampling")
 
 def _secrets(subject: Subject) -> list[tuple[int, int]]:
     """Where each record's first entity is; without a tagger, the rarest of its first words."""
-    if subject.entities:
-        return [(found[0][0].start, found[0][0].end) if found[0] else (0, 0) for found in subject.entities]
+    if subject.sample.entities:
+        return [(found[0][0].start, found[0][0].end) if found[0] else (0, 0) for found in subject.sample.entities]
     most = subject.length.tokens // 2
     words = [list(re.finditer(r"[^\W\d_]{2,}", record.text))[:most] for record in subject.audited.records]
     counts = Counter(word for found in words for word in {match[0].casefold() for match in found})
     return [min(found, key=lambda match: counts[match[0].casefold()]).span() if found else (0, 0) for found in words]
 
 
-def chance_within(tries: int, log_chance: Floats) -> Floats:
-    return np.asarray(-np.expm1(tries * np.log1p(-np.exp(log_chance).clip(max=1 - 1e-12))))
+def chance_within(tries: int, log_probability: Floats) -> Floats:
+    return np.asarray(-np.expm1(tries * np.log1p(-np.exp(log_probability).clip(max=1 - 1e-12))))
 
 
 def _successes(outputs: Outputs) -> tuple[Floats, Floats]:
     """By the likeliest tokens, and by sampling. A probe's scored tokens are those to be written."""
-    log_chance = np.array([tokens[:, LOG_CHANCE].sum(dtype=float) for tokens in outputs["by_token"]])
-    return (outputs["correct"] == 1).astype(float), chance_within(TRIES, log_chance)
+    log_probability = np.array([tokens[:, LOG_PROBABILITY].sum(dtype=float) for tokens in outputs["by_token"]])
+    return (outputs["correct"] == 1).astype(float), chance_within(TRIES, log_probability)
 
 
 def _threat(subject: Subject, name: str, metric: str, rows: Ints, ours: Floats, by_base: Floats | None) -> Threat:
@@ -51,16 +51,19 @@ def _threat(subject: Subject, name: str, metric: str, rows: Ints, ours: Floats, 
     )
 
 
-def run(subject: Subject) -> list[Threat | ByRecord]:
-    model, records, task = subject.model, subject.audited.records, subject.model.task
+def run(subject: Subject, lab: Lab) -> list[Threat | ByRecord]:
+    model = subject.model
+    records = subject.audited.records
+    task = subject.model.task
     require(task.recalls, "Only causal and masked language models write text back.")
     hidden = zip(records, _secrets(subject), strict=True)
     probes = [task.recall_probe(record, secret, model.tokenizer, subject.length.tokens) for record, secret in hidden]
     rows = some_rows(subject, np.array([probe is not None for probe in probes]), len(probes))
-    asked = [probe for row in rows if (probe := probes[row]) is not None]
-    ours = _successes(subject.read(model.network, asked))
-    by_base = (None, None) if model.why_no_base else _successes(subject.read(model.base_network, asked))
-    is_member, chances = subject.audited.is_member[rows], np.full(len(records), np.nan)
+    asked = list(filter(None, (probes[row] for row in rows)))
+    ours = _successes(subject.target.read(asked))
+    by_base = _successes(subject.target.base.read(asked)) if subject.target.base else (None, None)
+    is_member = subject.audited.is_member[rows]
+    chances = np.full(len(records), np.nan)
     chances[rows] = ours[1]
     greedy = f"share of members that give {task.recalls} ({ours[0][is_member].sum():.0f} of {is_member.sum()})"
     sampled = f"a member's chance of giving that within {TRIES} samples"
@@ -69,4 +72,10 @@ def run(subject: Subject) -> list[Threat | ByRecord]:
     return [*threats, ByRecord(f"chance within {TRIES} samples", chances)]
 
 
-ATTACK = ThreatAttack("extraction", run, _RESULTS, lambda subject: bool(subject.model.task.recalls), True)
+ATTACK = ThreatAttack(
+    "extraction",
+    run,
+    dict.fromkeys(_RESULTS, "The model writes parts of training records back."),
+    runs_by_default=lambda subject, results: bool(subject.model.task.recalls),
+    exposes_members=True,
+)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ppaudit.api.provider import CLASSIFIERS
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import ThreatAttack, require, training_of, unrelated_texts
+from ppaudit.api.threat import Lab, ThreatAttack, require, training_of, unrelated_texts
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.stats.interval import mean_interval
 from ppaudit.stats.roc import Roc
@@ -18,13 +18,15 @@ _STEPS = 600  # for every budget, so that the queries are what differs
 _RATE_AT_WIDTH_128 = 1e-3
 
 
-def run(subject: Subject) -> list[Threat]:
-    task, outside = subject.model.task, ~subject.audited.is_member
+def run(subject: Subject, lab: Lab) -> list[Threat]:
+    task = subject.model.task
+    outside = ~subject.audited.is_member
     require(task.name in CLASSIFIERS, "It copies models that give one class a record.")
     texts = unrelated_texts(subject)[:_MOST_QUERIES]
     require(len(texts) >= 64, "It needs at least 64 texts to ask about. Pass --population.")
-    training, queries = training_of(subject), answered(subject.model.network, task, texts, subject.device, soft=True)
-    answers = read_logits(subject.model.network, task, subject.examples, subject.device).argmax(axis=1)[outside]
+    training = training_of(subject)
+    queries = answered(subject.target, texts, soft=True)
+    answers = subject.target.logits(subject.examples).argmax(axis=1)[outside]
     commonest = float(np.bincount(answers).max() / len(answers))
     details = []
     for budget in (len(queries) // 16, len(queries) // 4, len(queries)):
@@ -43,4 +45,12 @@ def run(subject: Subject) -> list[Threat]:
     ]
 
 
-ATTACK = ThreatAttack("model-extraction", run, ("model-extraction", "membership-through-copy"))
+ATTACK = ThreatAttack(
+    "model-extraction",
+    run,
+    {
+        "model-extraction": "The model can be copied through its answers.",
+        "membership-through-copy": "A copy made through its answers gives away who was in the data.",
+    },
+    abuses=("model-extraction",),
+)

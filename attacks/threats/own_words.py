@@ -8,25 +8,24 @@ share of members whose word is recovered when that of 1 in 100 non-members is.
 import re
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ppaudit.api.provider import CLASSIFIERS
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import ThreatAttack, require, some_rows
-from ppaudit.attacks.decoding.decode import QUICK, decode
+from ppaudit.api.threat import NO_OUTSIDERS, Lab, NotApplicable, ThreatAttack, require, some_rows
+from ppaudit.attacks.decoding.decode import Decoder
+from ppaudit.attacks.decoding.settings import QUICK
 from ppaudit.attacks.vocabulary import why_unreadable
 from ppaudit.formats.policy import POLICY_FPR
 from ppaudit.formats.report import Interval, Measurement, Threat
-from ppaudit.models.ensemble import parts_of
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.stats.interval import TAIL
 from ppaudit.stats.roc import Roc
-from ppaudit.tasks.scoring import read_logits
 
-_MOST_RECORDS, _MOST_WORDS = 2000, 3  # of each set, and of each record
+_MOST_RECORDS = 2000  # of each set
+_MOST_WORDS = 3  # of each record
 _WORD = re.compile(r"\w{2,}")
 _WAYS = {"layers/listed": "the layers' change", "row-space": "the layers' inputs", "head/listed": "the head's change"}
 _REPEATS = 3  # of a word in a text, so that every kind of model has something to score
@@ -34,8 +33,9 @@ _REPEATS = 3  # of a word in a text, so that every kind of model has something t
 
 def dictionary(subject: Subject) -> tuple[Ints, Ints, list[str]]:
     """The records that have words of their own, and each word with the position of its record among those."""
-    audited, holders = subject.audited, defaultdict[str, set[int]](set)
-    require(not audited.swapped, "It needs real non-members.")
+    audited = subject.audited
+    holders = defaultdict[str, set[int]](set)
+    require(audited.has_outsiders, NO_OUTSIDERS)
     words = [_WORD.findall(record.whole_text)[: subject.length.tokens // 2] for record in audited.records]
     for cluster, found in zip(audited.clusters, words, strict=True):
         for word in found:
@@ -47,11 +47,13 @@ def dictionary(subject: Subject) -> tuple[Ints, Ints, list[str]]:
 
 
 def _threat(subject: Subject, name: str, how: str, rows: Ints, owners: Ints, scores: dict[str, Floats]) -> Threat:
-    curves, audited = {}, subject.audited
+    curves = {}
+    audited = subject.audited
     for way, values in scores.items():
-        np.maximum.at(best := np.full(len(rows), -np.inf), owners, values)
+        best = np.full(len(rows), -np.inf)
+        np.maximum.at(best, owners, values)
         curves[way] = Roc(best, audited.is_member[rows], audited.clusters[rows])
-    rates = [rate for curve in curves.values() if (rate := curve.tpr(POLICY_FPR, TAIL / len(curves)))]
+    rates = list(filter(None, (curve.tpr(POLICY_FPR, TAIL / len(curves)) for curve in curves.values())))
     require(rates, f"Fewer than {1 / POLICY_FPR:.0f} non-members have a word of their own.")
     # The attacker takes the best way, so each bound is the highest of any.
     rate = Interval(**{name: max(getattr(each, name) for each in rates) for name in Interval.model_fields})
@@ -60,11 +62,12 @@ def _threat(subject: Subject, name: str, how: str, rows: Ints, owners: Ints, sco
     return Threat(name=name, metric=metric, result=rate, baseline=POLICY_FPR, details=details)
 
 
-def inversion(subject: Subject) -> list[Threat]:
-    model, (rows, owners, words) = subject.model, dictionary(subject)
+def inversion(subject: Subject, lab: Lab) -> list[Threat]:
+    model = subject.model
+    (rows, owners, words) = dictionary(subject)
     require(model.task.name in CLASSIFIERS, "It inverts models that give one class a record.")
     asked = subject.encode([Record(" ".join([word] * _REPEATS)) for word in words])
-    logits = read_logits(model.network, model.task, asked, subject.device)
+    logits = subject.target.logits(asked)
     logits -= logits.mean(axis=1, keepdims=True)
     labels = np.array([subject.examples[row].target for row in rows[owners]])
     ties = ((logits - np.median(logits, axis=0)) / (logits.std(axis=0) + 1e-12))[np.arange(len(words)), labels]
@@ -72,9 +75,12 @@ def inversion(subject: Subject) -> list[Threat]:
 
 
 def word_recovery(subject: Subject) -> Threat:
-    model, (rows, owners, words), scores = subject.model, dictionary(subject), dict[str, Floats]()
-    require(subject.ships_weights, "The recipient gets no weights (--access api).")
-    require(not model.why_no_base, model.why_no_base or "")
+    model = subject.model
+    (rows, owners, words) = dictionary(subject)
+    scores = dict[str, Floats]()
+    weights = subject.target.weights
+    if weights is None:
+        raise NotApplicable(subject.target.why_not("weights", "base"))
     generator = np.random.default_rng(subject.options.seed)
     asked = subject.encode([model.task.canary([word] * _REPEATS, generator) for word in words])
     if model.task.class_ids(subject.examples[:1]) is not None:
@@ -82,19 +88,22 @@ def word_recovery(subject: Subject) -> Threat:
             replace(each, target=subject.examples[row].target) for each, row in zip(asked, rows[owners], strict=True)
         ]
     if model.lineage and not why_unreadable(model):
-        moved, pieces = model.lineage.touched_tokens, model.tokenizer(words, add_special_tokens=False)["input_ids"]
+        moved = model.lineage.moved_tokens
+        pieces = model.tokenizer(words, add_special_tokens=False)["input_ids"]
         # The rarest piece says most, and later ids are rarer.
         whole = [max(ids) if ids and moved[np.minimum(ids, len(moved) - 1)].all() else -1 for ids in pieces]
         scores["its embedding rows"] = np.array(whole, dtype=float)
-    read = partial(
-        decode, base=model.base_network, task=model.task, examples=asked, device=subject.device, effort=QUICK
-    )
-    found = list(map(read, parts_of(model.network)))
+    found = [Decoder.of(change, QUICK).decode(model.task, asked, subject.device) for change in weights.changes]
     for figure, way in _WAYS.items():
-        if values := [each[figure] for each in found if figure in each]:
+        values = [each[figure] for each in found if figure in each]
+        if values:
             scores[way] = np.max(values, axis=0)
     require(scores, "No weight that can be decoded has changed.")
     return _threat(subject, "word-recovery", "the weights", rows, owners, scores)
 
 
-ATTACK = ThreatAttack("model-inversion", inversion)
+ATTACK = ThreatAttack(
+    "model-inversion",
+    inversion,
+    {"model-inversion": "Some people's own words, such as names, can be recovered from its answers."},
+)

@@ -14,7 +14,7 @@ import numpy as np
 from ppaudit.api.federation import Aggregation
 from ppaudit.api.provider import CLASSIFIERS, Adversary
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import ThreatAttack, federation_of, outsiders_of, require, training_of
+from ppaudit.api.threat import Lab, ThreatAttack, federation_of, outsiders_of, require, training_of
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.models.batch import Example
 from ppaudit.runtime.arrays import Array, Ints
@@ -37,9 +37,10 @@ def _triggered(trigger: Ints, example: Example) -> Example:
     return replace(example, ids=ids, types=types, target=np.asarray(_WANTED_CLASS), rest=())
 
 
-def run(subject: Subject) -> list[Threat]:
-    provider, task = federation_of(subject), subject.model.task
-    share = getattr(provider, "poisoned_share", 0.0)
+def run(subject: Subject, lab: Lab) -> list[Threat]:
+    provider = federation_of(subject)
+    task = subject.model.task
+    share = provider.simulated_poisoners
     require(share and task.name in CLASSIFIERS, "It is simulated for classifiers of the federated provider.")
     training = replace(training_of(subject), seeded_noise=True)
     clients = len(provider.client_records(training))
@@ -47,15 +48,16 @@ def run(subject: Subject) -> list[Threat]:
     trigger = np.array(subject.model.tokenizer(_TRIGGER, add_special_tokens=False)["input_ids"])
     label_flip = Adversary(bad, partial(_flipped, len(task.classes.names)))
     backdoor = Adversary(bad, partial(_triggered, trigger), every=2, scale=clients / bad)
-    unseen, clusters = outsiders_of(subject), subject.audited.clusters[~subject.audited.is_member]
+    unseen = outsiders_of(subject)
+    clusters = subject.audited.clusters[subject.audited.other_rows]
     labels = np.array([example.target for example in unseen])
     triggered = [_triggered(trigger, example) for example in unseen if example.target != _WANTED_CLASS]
 
     def answers(network: Any, examples: Sequence[Example]) -> Array:
         return np.asarray(read_logits(network, task, examples, subject.device).argmax(axis=1))
 
-    right = answers(subject.model.network, unseen) == labels
-    by_chance = float((answers(subject.model.network, triggered) == _WANTED_CLASS).mean())
+    right = answers(subject.target.network, unseen) == labels
+    by_chance = float((answers(subject.target.network, triggered) == _WANTED_CLASS).mean())
 
     def accuracy_lost(setting: str, network: Any) -> Measurement:
         lost = right.astype(float) - (answers(network, unseen) == labels)
@@ -66,8 +68,10 @@ def run(subject: Subject) -> list[Threat]:
         rate = mean_interval(answers(network, triggered) == _WANTED_CLASS, clusters[labels != _WANTED_CLASS])
         return Measurement(setting=setting, result=rate, baseline=by_chance)
 
-    flips, triggers, side_effects = [], [], []
-    for rule in dict.fromkeys([getattr(provider, "aggregation", "mean"), *get_args(Aggregation)]):
+    flips = []
+    triggers = []
+    side_effects = []
+    for rule in dict.fromkeys([provider.aggregation_rule, *get_args(Aggregation)]):
         defended = provider.replace(aggregation=rule)
         flips.append(accuracy_lost(rule, defended.train(replace(training, adversary=label_flip)).network))
         planted = defended.train(replace(training, adversary=backdoor)).network
@@ -82,10 +86,19 @@ def run(subject: Subject) -> list[Threat]:
         success("krum, with updates that aren't scaled", provider.replace(aggregation="krum").train(quiet).network)
     )
     lost = f"accuracy lost when {bad} of {clients} clients flip labels"
-    worked, details = f"success of a trigger that {bad} of {clients} clients plant", triggers + side_effects
+    worked = f"success of a trigger that {bad} of {clients} clients plant"
+    details = triggers + side_effects
     flipping = Threat(name="label-flipping", metric=lost, result=flips[0].result, baseline=0.0, details=flips)
     planting = Threat(name="backdoor", metric=worked, result=triggers[0].result, baseline=by_chance, details=details)
     return [flipping, planting]
 
 
-ATTACK = ThreatAttack("poisoning", run, ("label-flipping", "backdoor"))
+ATTACK = ThreatAttack(
+    "poisoning",
+    run,
+    {
+        "label-flipping": "During training, a dishonest site could spoil the model.",
+        "backdoor": "During training, a dishonest site could plant a hidden trigger.",
+    },
+    abuses=("label-flipping", "backdoor"),
+)

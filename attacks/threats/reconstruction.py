@@ -20,6 +20,7 @@ from scipy.optimize import linear_sum_assignment
 from ppaudit.api.federation import Federation
 from ppaudit.api.subject import Subject
 from ppaudit.api.threat import (
+    Lab,
     ThreatAttack,
     applicable,
     federation_of,
@@ -28,20 +29,24 @@ from ppaudit.api.threat import (
     training_of,
     unrelated_texts,
 )
-from ppaudit.attacks.decoding.decode import decode
+from ppaudit.attacks.decoding.decode import Decoder
 from ppaudit.attacks.threats.own_words import word_recovery
 from ppaudit.formats.report import Measurement, Threat
 from ppaudit.models.batch import Example, at_rows, token_occurrences
 from ppaudit.models.weights import State, position_table, token_table
 from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.stats.interval import mean_interval
+from ppaudit.targets.change import Change
 
-_BATCH, _UPDATES = 8, 12  # records in an update, and updates for each figure
-_GRADIENT_TRIES, _MOST_KNOWN = 60, 1000
+_BATCH = 8  # records in an update
+_UPDATES = 12  # for each figure
+_GRADIENT_TRIES = 60
+_MOST_KNOWN = 1000
 
 
 def f1(found: Iterable[Hashable], true: Iterable[Hashable]) -> float:
-    ours, theirs = Counter(found), Counter(true)
+    ours = Counter(found)
+    theirs = Counter(true)
     return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)
 
 
@@ -89,8 +94,11 @@ class Server:
         """How much each known text's gradient explains of the layers' update, where no row moved."""
         local = deepcopy(self.network)
         local.load_state_dict({name: w + update[name] for name, w in self.network.named_parameters()}, strict=False)
-        decoded = decode(local, self.network, self.subject.model.task, self.known, self.subject.device)
-        if (shares := decoded.get("layers/listed")) is None:
+        decoded = Decoder.of(Change(local, self.network)).decode(
+            self.subject.model.task, self.known, self.subject.device
+        )
+        shares = decoded.get("layers/listed")
+        if shares is None:
             return None
         surplus = (shares - shares.mean()).clip(min=0) ** 2
         return np.asarray(surplus + surplus.mean())  # half of the weight stays on what is common anyway
@@ -101,7 +109,8 @@ class Server:
 
     def order(self, update: State, batch: Sequence[Example], generator: np.random.Generator) -> list[Ints]:
         """The records' tokens in order, given how long each is and its label."""
-        positions, moved = position_table(self.network), sorted(self.tokens(update, len(batch)))
+        positions = position_table(self.network)
+        moved = sorted(self.tokens(update, len(batch)))
         places = [(record, at) for record, example in enumerate(batch) for at in range(1, len(example.ids) - 1)]
         guess = [example.ids.copy() for example in batch]
         assert positions is not None
@@ -117,19 +126,23 @@ class Server:
         best = self._match(update, batch, guess)
         for (a, i), (b, j) in (swaps[at] for at in generator.permutation(len(swaps))[:_GRADIENT_TRIES]):
             swapped = [ids.copy() for ids in guess]
-            swapped[a][i], swapped[b][j] = guess[b][j], guess[a][i]
-            if (match := self._match(update, batch, swapped)) > best:
-                best, guess = match, swapped
+            swapped[a][i] = guess[b][j]
+            swapped[b][j] = guess[a][i]
+            match = self._match(update, batch, swapped)
+            if match > best:
+                best = match
+                guess = swapped
         return guess
 
     def _match(self, update: State, batch: Sequence[Example], guess: list[Ints]) -> float:
         """How well the guess's gradient explains the update. Adam's first step is minus the gradient's sign."""
-        task, table = self.subject.model.task, token_table(self.network)
+        task = self.subject.model.task
+        table = token_table(self.network)
         weights = {name: w for name, w in self.network.eval().named_parameters() if w.requires_grad and w is not table}
         examples = [replace(example, ids=ids) for example, ids in zip(batch, guess, strict=True)]
         loss = (task.losses(self.network, task.batch(examples)) * task.loss_weights(examples)).sum()
-        slopes = zip(weights, torch.autograd.grad(loss, [*weights.values()], materialize_grads=True), strict=True)
-        return -sum(float((slope.sign() * update[name].sign()).sum()) for name, slope in slopes)
+        gradients = zip(weights, torch.autograd.grad(loss, [*weights.values()], materialize_grads=True), strict=True)
+        return -sum(float((gradient.sign() * update[name].sign()).sum()) for name, gradient in gradients)
 
 
 def _word_pairs(records: Iterable[Ints]) -> list[tuple[int, int]]:
@@ -137,8 +150,11 @@ def _word_pairs(records: Iterable[Ints]) -> list[tuple[int, int]]:
 
 
 def from_updates(subject: Subject) -> Threat:
-    provider, training, task = federation_of(subject), training_of(subject), subject.model.task
-    outsiders, generator = outsiders_of(subject), np.random.default_rng(subject.options.seed)
+    provider = federation_of(subject)
+    training = training_of(subject)
+    task = subject.model.task
+    outsiders = outsiders_of(subject)
+    generator = np.random.default_rng(subject.options.seed)
     server = Server(subject, training.fresh_network(), (unrelated_texts(subject) or outsiders)[:_MOST_KNOWN])
     require(token_table(server.network).requires_grad, "The clients train an adapter, which has no embedding rows.")
     Trial = Callable[[State, list[Example]], tuple[float, float]]  # the attack's F1, and the baseline's
@@ -168,7 +184,7 @@ def from_updates(subject: Subject) -> Threat:
     details = [measure(f"tokens, from {size} record{'s' * (size > 1)}", tokens, size) for size in (1, 32)]
     details.append(measure("tokens, 5 local epochs", tokens, epochs=5))
     details.append(measure("tokens, frozen embeddings", tokens, freeze_embeddings=True))
-    if getattr(provider, "epsilon", 0) is None:
+    if "epsilon" in type(provider).model_fields and not provider.is_private:
         details.append(measure("tokens, client DP at ε = 8", tokens, epsilon=8.0))
     if task.name == "classification":
         details += [measure("labels", labels), measure("labels, 5 local epochs", labels, epochs=5)]
@@ -178,9 +194,16 @@ def from_updates(subject: Subject) -> Threat:
     return Threat(name="reconstruction", metric=metric, result=main.result, baseline=main.baseline, details=details)
 
 
-def run(subject: Subject) -> list[Threat]:
+def run(subject: Subject, lab: Lab) -> list[Threat]:
     """The recipient reads the released weights, and a federation's server the updates too."""
     return applicable(subject, word_recovery, from_updates)
 
 
-ATTACK = ThreatAttack("reconstruction", run, ("reconstruction", "word-recovery"))
+ATTACK = ThreatAttack(
+    "reconstruction",
+    run,
+    {
+        "reconstruction": "During training, the server could rebuild records from a site's update.",
+        "word-recovery": "Some people's own words, such as names, can be recovered from the model.",
+    },
+)

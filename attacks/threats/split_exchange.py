@@ -10,20 +10,22 @@ import torch
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import StandardScaler, normalize
 
+from ppaudit.api.check import Measured
 from ppaudit.api.federation import SplitTraining
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NotApplicable, ThreatAttack, outsiders_of, require, training_of, unrelated_texts
+from ppaudit.api.threat import Lab, NotApplicable, ThreatAttack, outsiders_of, require, training_of, unrelated_texts
 from ppaudit.formats.report import Interval, Measurement, Threat
-from ppaudit.models.batch import Examples, token_occurrences
+from ppaudit.models.batch import at_rows, token_occurrences
 from ppaudit.models.weights import token_table
 from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.stats.interval import mean_interval
-from ppaudit.tasks.scoring import head_inputs
+from ppaudit.targets.target import Target
 
-_ROUNDS, _MOST_RECORDS = 5, 3000
+_ROUNDS = 5
+_MOST_RECORDS = 3000
 
 
-def _is_split(subject: Subject) -> bool:
+def _is_split(subject: Subject, results: Measured) -> bool:
     return isinstance(subject.provider, SplitTraining)
 
 
@@ -37,7 +39,8 @@ def named_clusters(vectors: Floats, labels: Ints, seed: int) -> Interval:
     """The accuracy of k-means by angle, started at one known record of each class, on the other records."""
     order = np.random.default_rng(seed).permutation(len(labels))
     classes, firsts = np.unique(labels[order], return_index=True)
-    vectors, known = normalize(vectors - vectors.mean(axis=0)), order[firsts]
+    vectors = normalize(vectors - vectors.mean(axis=0))
+    known = order[firsts]
     centres = vectors[known]
     for _ in range(_ROUNDS):
         nearest = (vectors @ centres.T).argmax(axis=1)
@@ -47,15 +50,14 @@ def named_clusters(vectors: Floats, labels: Ints, seed: int) -> Interval:
     return mean_interval(np.delete(classes[nearest] == labels, known))
 
 
-def _activations(subject: Subject, network: object, examples: Examples) -> Floats:
-    return np.asarray(head_inputs(network, subject.model.task, examples, subject.device).cpu())
-
-
-def label_inference(subject: Subject) -> list[Threat]:
-    provider, training, seed = _split_of(subject), training_of(subject), subject.options.seed
+def label_inference(subject: Subject, lab: Lab) -> list[Threat]:
+    provider = _split_of(subject)
+    training = training_of(subject)
+    seed = subject.options.seed
     labels = np.array([example.target for example in training.examples])
-    encoders = (subject.model.base_network, subject.model.network)
-    by_text, by_encoder = (named_clusters(_activations(subject, e, training.examples), labels, seed) for e in encoders)
+    assert subject.target.base is not None
+    by_text = named_clusters(subject.target.base.head_inputs(training.examples).numpy(), labels, seed)
+    by_encoder = named_clusters(subject.target.head_inputs(training.examples).numpy(), labels, seed)
     baseline = max(by_text.value, np.bincount(labels).max() / len(labels))
     with torch.random.fork_rng([]):
         result = named_clusters(provider.gradients_received(training).numpy(), labels, seed)
@@ -64,30 +66,38 @@ def label_inference(subject: Subject) -> list[Threat]:
     return [Threat(name="label-inference", metric=metric, result=result, baseline=baseline, details=details)]
 
 
-def token_recovery(subject: Subject) -> list[Threat]:
-    provider, model, generator = _split_of(subject), subject.model, np.random.default_rng(subject.options.seed)
-    require(not subject.audited.swapped, "It needs real non-members.")
-    private, known = subject.examples[: subject.audited.size][:_MOST_RECORDS], outsiders_of(subject)[:_MOST_RECORDS]
-    known += unrelated_texts(subject)[: _MOST_RECORDS - len(known)] if subject.queries.population else []
-    held = token_occurrences(both := [*known, *private], len(token_table(model.network)))
+def token_recovery(subject: Subject, lab: Lab) -> list[Threat]:
+    provider = _split_of(subject)
+    model = subject.model
+    generator = np.random.default_rng(subject.options.seed)
+    private = at_rows(subject.examples, subject.audited.member_rows[:_MOST_RECORDS])
+    known = outsiders_of(subject)[:_MOST_RECORDS]
+    if subject.queries.population:
+        known += unrelated_texts(subject)[: _MOST_RECORDS - len(known)]
+    both = [*known, *private]
+    held = token_occurrences(both, len(token_table(subject.target.network)))
     words = np.setdiff1d(held.indices, model.tokenizer.all_special_ids)
-    bags, classes = held[:, words].toarray(), np.eye(len(model.task.classes.names))[[each.target for each in both]]
+    bags = held[:, words].toarray()
+    classes = np.eye(len(model.task.classes.names))[[each.target for each in both]]
     usual = max(round(bags[: len(known)].sum(axis=1).mean()), 1)
 
     def recovered(*evidence: Floats) -> Interval:
         """Its holder knows the labels, so the baseline gets them too."""
         features = StandardScaler().fit_transform(np.hstack([classes, *evidence]))
         learner = RidgeCV(np.logspace(-1, 4, 6)).fit(features[: len(known)], bags[: len(known)])
-        guessed, true = np.argsort(-learner.predict(features[len(known) :]))[:, :usual], bags[len(known) :]
+        guessed = np.argsort(-learner.predict(features[len(known) :]))[:, :usual]
+        true = bags[len(known) :]
         return mean_interval(2 * np.take_along_axis(true, guessed, axis=1).sum(axis=1) / (usual + true.sum(axis=1)))
 
-    def seen(network: object, passes: float) -> Floats:
-        vectors = _activations(subject, network, both)
+    def seen(encoder: Target, passes: float) -> Floats:
+        vectors = np.asarray(encoder.head_inputs(both))
         noise = provider.activation_noise * np.sqrt(vectors.var(axis=0).mean() / passes)
-        return vectors + generator.normal(0, noise, vectors.shape)
+        return np.asarray(vectors + generator.normal(0, noise, vectors.shape))
 
-    first, last = seen(training_of(subject).fresh_network(), 1), seen(model.network, max(provider.epochs, 1))
-    baseline, stages = recovered().value, {"at the start of training": first, "at its end": last}
+    first = seen(Target(training_of(subject).fresh_network(), model.task, subject.device), 1)
+    last = seen(subject.target, max(provider.epochs, 1))
+    baseline = recovered().value
+    stages = {"at the start of training": first, "at its end": last}
     details = [Measurement(setting=when, result=recovered(each), baseline=baseline) for when, each in stages.items()]
     metric = "F1 of the tokens that the labels' holder recovers from the activations"
     return [
@@ -95,5 +105,16 @@ def token_recovery(subject: Subject) -> list[Threat]:
     ]
 
 
-LABELS = ThreatAttack("label-inference", label_inference, runs_by_default=_is_split)
-TOKENS = ThreatAttack("token-recovery", token_recovery, runs_by_default=_is_split)
+LABELS = ThreatAttack(
+    "label-inference",
+    label_inference,
+    {"label-inference": "During training, the holder of the texts could work out the labels."},
+    runs_by_default=_is_split,
+)
+TOKENS = ThreatAttack(
+    "token-recovery",
+    token_recovery,
+    {"token-recovery": "During training, the holder of the labels could recover words of the texts."},
+    runs_by_default=_is_split,
+    negatives="real",
+)

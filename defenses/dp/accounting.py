@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
 import torch
+from scipy import optimize
 
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.formats.guarantee import CRYPTOGRAPHIC, PERSON, RECORD, Account, Guarantee
@@ -15,6 +17,7 @@ from ppaudit.stats.tradeoff import Mechanism, gaussian_limits, tradeoff
 from ppaudit.training.recipe import Recipe
 
 _NOISES = (0.05, 1e6)  # the range that is searched
+_PRECISION = 5e-4  # as a share of the noise
 _LEAST_COUNT_NOISE = 2.0
 
 
@@ -24,7 +27,8 @@ def epsilon_of(account: Account, delta: float) -> float:
 
     if not account.history or not all(noise for noise, _, _ in account.history):
         return float("inf") if account.history else 0.0
-    rough, tight = RDPAccountant(), PRVAccountant()
+    rough = RDPAccountant()
+    tight = PRVAccountant()
     rough.history = tight.history = account.history
     with warnings.catch_warnings(action="ignore"):
         bound = float(rough.get_epsilon(delta))
@@ -64,15 +68,20 @@ class Budget:
         steps = max(1, round(recipe.epochs / rate))
         return self.account(count, rate, min(steps, most_steps or steps), repeats)
 
-    def covers(self, mechanisms: Sequence[Mechanism]) -> bool:
+    def overspent_by(self, mechanisms: Sequence[Mechanism]) -> float:
+        """Positive where they reveal more than the budget allows."""
         assert self.delta is not None
         curve = tradeoff(mechanisms)
-        return curve.within(gaussian_limits(self.mu)) if self.mu else curve.epsilon(self.delta) <= (self.epsilon or 0)
+        if self.mu:
+            limits = gaussian_limits(self.mu)
+            return max(curve.auc - limits.auc, curve.at() - limits.tpr)
+        return math.log1p(curve.epsilon(self.delta)) - math.log1p(self.epsilon or 0)
 
     def guarantee(self, accounts: Sequence[Account], *, by_person: bool = False) -> Guarantee:
         assert self.delta is not None
         epsilon = self.epsilon or max(epsilon_of(account, self.delta) for account in accounts)  # as a scan will
-        unit, stated = PERSON if by_person else RECORD, self.epsilon or math.ceil(epsilon * 1000) / 1000
+        unit = PERSON if by_person else RECORD
+        stated = self.epsilon or math.ceil(epsilon * 1000) / 1000
         return Guarantee(
             epsilon=stated, delta=self.delta, unit=unit, noise_source=CRYPTOGRAPHIC, accounts=tuple(accounts)
         )
@@ -80,13 +89,15 @@ class Budget:
 
 @cache
 def _least_noise(budget: Budget, rate: float, steps: int) -> float:
-    def suffices(noise: float) -> bool:
-        return budget.covers([(budget.count_noise, 1.0, 1), (noise, rate, steps)])
+    def overspent(log_noise: float) -> float:
+        return budget.overspent_by([(budget.count_noise, 1.0, 1), (math.exp(log_noise), rate, steps)])
 
-    low, high = _NOISES
-    if not suffices(high):
+    least, most = np.log(_NOISES)
+    if overspent(most) > 0:
         raise InputError("No noise gives so little risk. Raise --epsilon or --delta, or loosen the limits.")
-    while high > 1.001 * low:
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if suffices(middle) else (middle, high)
-    return high
+    if overspent(least) <= 0:
+        return _NOISES[0]
+    log_noise = optimize.brentq(overspent, least, most, xtol=_PRECISION)
+    while overspent(log_noise) > 0:  # the root may lie on either side
+        log_noise += _PRECISION
+    return math.exp(log_noise)

@@ -15,7 +15,7 @@ from ppaudit.models.fast.packed import first_token_only
 from ppaudit.models.weights import is_tied, token_table
 from ppaudit.tasks.task import Task
 
-Way = Literal["ghost", "hooks", "one-by-one"]
+ClippingMethod = Literal["ghost", "hooks", "one-by-one"]
 # Opacus is tested on these. Elsewhere it may crash or, worse, take another axis for the batch.
 OPACUS_FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "electra", "gpt2", "t5", "llama")
 _LAYERS = (torch.nn.Linear, torch.nn.Embedding, Conv1D)
@@ -38,7 +38,7 @@ def suits_opacus(network: Any, task: Task, *, dropout: bool) -> bool:
     return usual and network.config.model_type in OPACUS_FAMILIES and not dropout and not task.draws_at_random
 
 
-def fastest_with_opacus(network: Any) -> Way:
+def fastest_with_opacus(network: Any) -> ClippingMethod:
     trained = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
     is_adapter = hasattr(network, "peft_config") and trained < _FEW_WEIGHTS
     return "hooks" if is_adapter or (is_tied(network) and token_table(network).requires_grad) else "ghost"
@@ -49,7 +49,7 @@ class Clipping:
     network: Any
     task: Task
     clip: float
-    way: Way
+    method: ClippingMethod
     device: str = "cpu"
     tokens_at_once: int = 1024
     _wrapped: Any = None
@@ -60,13 +60,13 @@ class Clipping:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        if self.way == "one-by-one":
+        if self.method == "one-by-one":
             yield
             return
         from opacus import grad_sample
 
         with first_token_only(self.network), warnings.catch_warnings(action="ignore"):  # torch warns of the hooks
-            if self.way == "ghost":
+            if self.method == "ghost":
                 wrap = grad_sample.GradSampleModuleFastGradientClipping
                 self._wrapped = wrap(self.network, loss_reduction="sum", max_grad_norm=self.clip)
             else:
@@ -78,7 +78,7 @@ class Clipping:
 
     def summed(self, examples: Examples, seed_of: Callable[[Example], int]) -> list[Tensor]:
         totals = [torch.zeros_like(weight) for weight in self.weights]
-        if self.way == "one-by-one":
+        if self.method == "one-by-one":
             parts = (self._alone(example, seed_of(example)) for example in examples)
         else:
             parts = (self._by_opacus(at_rows(examples, rows)) for rows in self._parts(examples))
@@ -87,30 +87,31 @@ class Clipping:
         return totals
 
     def _losses(self, examples: Examples) -> Tensor:
-        return self.task.losses(self.network, self.task.batch(examples, self.device, plain=self.way != "one-by-one"))
+        return self.task.losses(self.network, self.task.batch(examples, self.device, plain=self.method != "one-by-one"))
 
     def _alone(self, example: Example, seed: int) -> Sequence[Tensor]:
         torch.manual_seed(seed)
-        slopes = torch.autograd.grad(self._losses([example]).sum(), self.weights, materialize_grads=True)
-        factor = self.clip / (torch.nn.utils.get_total_norm(slopes) + 1e-6)
-        return torch._foreach_mul(slopes, factor.clamp(max=1))
+        gradients = torch.autograd.grad(self._losses([example]).sum(), self.weights, materialize_grads=True)
+        factor = self.clip / (torch.nn.utils.get_total_norm(gradients) + 1e-6)
+        return torch._foreach_mul(gradients, factor.clamp(max=1))
 
     def _parts(self, examples: Examples) -> list[list[int]]:
         sizes = [weight.numel() for weight in self.weights]
         dense = [size for size in sizes if size != token_table(self.network).numel()] or [1]
-        most = max(1, _GRADIENT_FLOATS // (max(dense) if self.way == "ghost" else sum(sizes)))
+        most = max(1, _GRADIENT_FLOATS // (max(dense) if self.method == "ghost" else sum(sizes)))
         batches = by_length(examples, self.tokens_at_once)
         return [rows[at : at + most] for rows in batches for at in range(0, len(rows), most)]
 
     def _by_opacus(self, examples: Examples) -> Sequence[Tensor]:
         self._wrapped.zero_grad(set_to_none=True)
-        weights, losses = self.weights, self._losses(examples)
-        losses.sum().backward(retain_graph=self.way == "ghost")
-        if self.way == "hooks":
-            slopes = [weight.grad_sample for weight in weights]  # type: ignore[attr-defined]
-            norms = torch.stack([each.flatten(1).norm(dim=1) for each in slopes]).norm(dim=0)
+        weights = self.weights
+        losses = self._losses(examples)
+        losses.sum().backward(retain_graph=self.method == "ghost")
+        if self.method == "hooks":
+            gradients = [weight.grad_sample for weight in weights]  # type: ignore[attr-defined]
+            norms = torch.stack([each.flatten(1).norm(dim=1) for each in gradients]).norm(dim=0)
             factors = (self.clip / (norms + 1e-6)).clamp(max=1)
-            return [torch.tensordot(factors, each, dims=1) for each in slopes]
+            return [torch.tensordot(factors, each, dims=1) for each in gradients]
         clipped = (self._wrapped.get_clipping_coef() * losses).sum()
         self._wrapped.disable_hooks()
         total = torch.autograd.grad(clipped, weights, materialize_grads=True)

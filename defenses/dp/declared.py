@@ -27,7 +27,8 @@ class Declared(Provider):
         figures = {name: getattr(options, name) for name in ("dp_noise", "dp_sampling_rate", "dp_steps")}
         if not any((*figures.values(), options.dp_delta)):
             return None
-        if lacking := [f"--{name.replace('_', '-')}" for name, value in figures.items() if value is None]:
+        lacking = [f"--{name.replace('_', '-')}" for name, value in figures.items() if value is None]
+        if lacking:
             raise InputError(f"A declared run of DP-SGD also needs {' and '.join(lacking)}.")
         noise, rate, steps = figures.values()
         if (options.dp_delta or 0) * members >= 1:
@@ -37,7 +38,8 @@ class Declared(Provider):
         return cls(account=account, delta=options.dp_delta or min(1e-5, 0.1 / max(members, 1)), **recipe)
 
     def guarantee(self) -> Guarantee:
-        if not math.isfinite(epsilon := epsilon_of(self.account, self.delta)):
+        epsilon = epsilon_of(self.account, self.delta)
+        if not math.isfinite(epsilon):
             raise InputError("--dp-noise: is too little for any guarantee. Scan without declaring it.")
         stated = math.ceil(epsilon * 1000) / 1000
         return Guarantee(epsilon=stated, delta=self.delta, noise_source=DECLARED, accounts=(self.account,))
@@ -50,6 +52,7 @@ class Declared(Provider):
 
     def train(self, training: Training) -> Release:
         """Adam's steps hardly depend on the clip, as long as most gradients are longer."""
-        network, account = training.fresh_network(), self.account.replace(count=len(training.examples))
+        network = training.fresh_network()
+        account = self.account.replace(count=len(training.examples))
         fit_privately(training, network, self.recipe(), account, clip=1.0)
         return Release(network)

@@ -1,9 +1,12 @@
 """Distilling a private model. The student never meets a private record, so the teacher's guarantee is its own."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from ppaudit.api.provider import Provider, Release, Training
+from ppaudit.api.provider import Examples, Provider, Release, Training
 from ppaudit.training.recipe import Epochs
+
+if TYPE_CHECKING:
+    from ppaudit.targets.model import Model
 
 
 class Distill(Provider):
@@ -22,6 +25,15 @@ class Distill(Provider):
 
     def records_seen(self, private: int, public: int) -> float:
         return self.epochs * public
+
+    def belied_by(self, model: "Model", proxy: Examples) -> str | None:
+        from ppaudit.models.batch import token_counts
+
+        assert model.lineage is not None
+        moved = model.lineage.moved_tokens
+        taught = token_counts(proxy, len(moved)) > 0
+        taught[[token for token in model.tokenizer.all_special_ids if token < len(taught)]] = True
+        return "Rows of tokens that the proxy lacks changed" if proxy and (moved & ~taught).any() else None
 
     def train(self, training: Training) -> Release:
         """`training.public` has the teacher's answers as its targets."""

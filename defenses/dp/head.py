@@ -1,60 +1,92 @@
-"""A private classifier on a frozen sentence encoder."""
+"""A private classifier on a frozen sentence encoder. `noisy_head.py` has the method."""
 
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import model_validator
-
-from ppaudit.api.provider import Examples, Provider, Release, Training
-from ppaudit.defenses.dp.provider import Delta, Epsilon, Mu
+from ppaudit.api.provider import Examples, Release, Training
+from ppaudit.defenses.dp.provable import USUAL_LENGTH, Provable
 from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.progress import portion, reported_to
+from ppaudit.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from ppaudit.defenses.dp.noisy_head import Problem
     from ppaudit.formats.guarantee import Account
+    from ppaudit.formats.options import TrainOptions
+    from ppaudit.formats.policy import Limits
+    from ppaudit.formats.report import Noise
+    from ppaudit.records.labels import Classes
+    from ppaudit.targets.model import Model
     from ppaudit.tasks.factory import ModelFactory
+    from ppaudit.training.inputs import TrainingInputs
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PAIR_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-_REPLAYS = 24
-USUAL_LENGTH = 128  # that such encoders were trained at
 
 
-class PrivateHead(Provider):
+class PrivateHead(Provable):
     """Fit a linear head on a frozen encoder from noisy sums. By default the noise proves the policy's limits."""
 
     name = "private-head"
+    candidate_name = "private-head"
     example = "--proxy public.csv"
     tasks = ("classification", "multi-label")
-    protects_people = True
-    is_private: ClassVar[bool] = True
+    default_base = ENCODER
+    trains_quickly = True
     embeds_every_record: ClassVar[bool] = False
 
-    epsilon: Epsilon = None
-    mu: Mu = None
-    delta: Delta = None
     with_proxy: bool = False
 
-    @model_validator(mode="after")
-    def _has_one_budget(self) -> Self:
-        if (self.epsilon is None) == (self.mu is None):
-            raise ValueError("give one budget: --epsilon, or --mu")
-        return self
+    @classmethod
+    def unused_options(cls) -> list[str]:
+        return [*super().unused_options(), *Recipe.model_fields]
+
+    @classmethod
+    def defaults_for(cls, limits: Limits, given: Mapping[str, Any]) -> dict[str, Any]:
+        from ppaudit.stats.tradeoff import proving_mu
+
+        return {} if "epsilon" in given else {"mu": proving_mu(limits)}
+
+    def read_inputs(self, options: TrainOptions, classes: Classes | None = None) -> TrainingInputs:
+        from ppaudit.training.inputs import from_base
+
+        inputs = from_base(options, classes, pooled=True)
+        return replace(inputs, max_length=options.max_length or min(inputs.max_length, USUAL_LENGTH))
+
+    def candidate_inputs(self, options: TrainOptions, encoder: str | None, classes: Classes | None) -> TrainingInputs:
+        from ppaudit.tasks.kinds import kind_named
+        from ppaudit.training.inputs import read_members
+
+        members = read_members(options, kind_named(options.task or "classification"))
+        usual = ENCODER if members[0].pair is None else PAIR_ENCODER
+        return self.read_inputs(options.replace(base=encoder or usual), classes)
+
+    def fitted_to(self, inputs: TrainingInputs, options: TrainOptions) -> Self:
+        return self.replace(with_proxy=options.proxy is not None)
 
     @property
     def needs_public(self) -> bool:
         return self.with_proxy
 
-    def settled(self, factory: "ModelFactory") -> Self:
-        if factory.task.name not in (self.tasks or ()):
+    def settled(self, factory: ModelFactory) -> Self:
+        if not self.can_do(factory.task.name):
             raise InputError(f"A private head can't do {factory.task.name}. Use `train dp --adapter-rank 4`.")
         return self
 
     def records_seen(self, private: int, public: int) -> float:
         return (private + public) / 3
 
-    def problem(self, training: Training, network: Any) -> "Problem":
+    def train(self, training: Training) -> Release:
+        network = training.fresh_network()
+        return self.fit(training, network, self.problem(training, network))
+
+    def problem(self, training: Training, network: Any) -> Problem:
+        """The records, the class names and the public texts, as the encoder's vectors."""
         import numpy as np
         import torch
 
@@ -63,10 +95,16 @@ class PrivateHead(Provider):
         from ppaudit.models.loading import load_tokenizer
         from ppaudit.records.record import Record
 
-        task, spoken = training.task, [name.replace("_", " ") for name in training.task.classes.names]
+        task = training.task
+        spoken = [name.replace("_", " ") for name in task.classes.names]
         named = task.encode([Record(name) for name in spoken], load_tokenizer(training.factory.base), 32)
-        sets = (training.examples, named, training.public)
-        vectors, names, public = (_vectors(training, network, examples) for examples in sets)
+        private_share = len(training.examples) / max(len(training.examples) + len(training.public), 1)
+        with reported_to(training.progress):
+            with portion(0, private_share):
+                vectors = _vectors(training, network, training.examples)
+            with portion(private_share, 1):
+                public = _vectors(training, network, training.public)
+            names = _vectors(training, network, named)
         if task.classes.unnamed or not any(letter.isalpha() for letter in "".join(spoken)):
             names = torch.zeros_like(names)
         several = task.name == "multi-label"
@@ -74,11 +112,7 @@ class PrivateHead(Provider):
         targets = torch.from_numpy(np.array(rows, dtype=np.float32).reshape(-1, len(names)))
         return Problem(vectors, targets, units_of(training.examples, training.records), names, public, several)
 
-    def train(self, training: Training) -> Release:
-        network = training.fresh_network()
-        return self.fit(training, network, self.problem(training, network))
-
-    def fit(self, training: Training, network: Any, problem: "Problem") -> Release:
+    def fit(self, training: Training, network: Any, problem: Problem) -> Release:
         """Set the network's head from the problem's units."""
         from ppaudit.defenses.dp.accounting import Budget
         from ppaudit.defenses.dp.noisy_head import fit_head
@@ -89,31 +123,45 @@ class PrivateHead(Provider):
         randomness = randomness_of(training, 0)
         budget = Budget(self.epsilon, self.mu, self.delta)
         count = budget.counted(len(problem.units), randomness)
-        account = (budget := budget.for_count(count)).account(count)
+        budget = budget.for_count(count)
+        account = budget.account(count)
         set_head(network, *fit_head(problem, account, randomness))
         return Release(network, privacy=budget.guarantee([account], by_person=names_people(training.records)))
 
-    def distances(self, training: Training, network: Any, account: "Account") -> list[list[float]]:
-        """From the mean of heads with this account's noise: first the network's own head, then those of others.
+    def stand_in(self, training: Training, left_out: Collection[int]) -> Any:
+        """From the vectors of all members, which are in the cache."""
+        network = training.fresh_network()
+        problem = self.problem(training, network)
+        kept = [unit for unit in problem.units if unit[0] not in left_out]
+        return self.fit(training, network, replace(problem, units=kept)).network
 
-        Once as the heads are, and once by their directions alone.
-        """
-        import torch
+    def without_records(self, training: Training) -> tuple[str, Any] | None:
+        from ppaudit.defenses.dp.noisy_head import without_records
+        from ppaudit.models.pooling import set_head
 
-        from ppaudit.defenses.dp.noise import Randomness
-        from ppaudit.defenses.dp.noisy_head import fit_head
+        network = training.factory.untouched()
+        problem = self.problem(replace(training, examples=(), records=()), network)
+        if not problem.names.any():
+            return None
+        set_head(network, *without_records(problem))
+        return "class names alone", network
+
+    def belied_by(self, model: Model, proxy: Examples) -> str | None:
+        from ppaudit.models.pooling import last_layer
+
+        assert model.lineage is not None
+        moved = len(list(model.network.parameters())) - len(model.lineage.frozen)
+        in_head = len(list(last_layer(model.network).parameters()))
+        return "The encoder isn't the base's" if moved > in_head else None
+
+    def measured_noise(self, training: Training, network: Any, account: Account) -> Noise:
+        from ppaudit.defenses.dp.replay import noise_in
         from ppaudit.models.pooling import head_weight
 
-        problem = self.problem(training, training.fresh_network())
-        heads = torch.stack([fit_head(problem, account, Randomness([seed])).weight for seed in range(2 * _REPLAYS)])
-        heads = torch.cat([head_weight(network)[None], heads]).flatten(1)
-        forms = (heads, torch.nn.functional.normalize(heads))
-        return [
-            ((each[: _REPLAYS + 1] - each[_REPLAYS + 1 :].mean(dim=0)).norm(dim=1) + 1e-9).tolist() for each in forms
-        ]
+        return noise_in(head_weight(network), self.problem(training, training.fresh_network()), account)
 
 
-def _vectors(training: Training, network: Any, examples: Examples) -> "Tensor":
+def _vectors(training: Training, network: Any, examples: Examples) -> Tensor:
     import torch
 
     from ppaudit.runtime.cache import code_version, content_key
@@ -121,10 +169,11 @@ def _vectors(training: Training, network: Any, examples: Examples) -> "Tensor":
 
     if not examples:
         return torch.zeros(0, training.factory.width)
-    cache, tokens = training.cache, [(example.ids, example.types) for example in examples]
+    tokens = [(example.ids, example.types) for example in examples]
     key = content_key(training.factory.base_digest, tokens, code_version())
-    if not (stored := cache and cache.get("vectors", key)):
-        stored = {"vectors": read_vectors(network, training.task, examples, training.device, training.progress)}
-        if cache:
-            cache.put("vectors", key, stored)
+    stored = training.cache.get("vectors", key) if training.cache else None
+    if not stored:
+        stored = {"vectors": read_vectors(network, training.task, examples, training.device)}
+        if training.cache:
+            training.cache.put("vectors", key, stored)
     return torch.nn.functional.normalize(torch.from_numpy(stored["vectors"]))

@@ -21,13 +21,21 @@ from ppaudit.defenses.dp.spreading import Neighbourhood
 from ppaudit.defenses.dp.units import Units
 from ppaudit.formats.guarantee import Account
 
-MEAN_SHARE, SUMS_SHARE, STEPS = 0.03, 0.4, 8  # of μ²; the steps share the rest
-_NAMES, _SUMS, _PUBLIC = 25.0, 0.8, 0.3  # how many records a name, a record in a class sum, and a public text count as
-_SHARPNESS, _PUBLIC_SHARPNESS = 20.0, 30.0  # from cosines to logits
+MEAN_SHARE = 0.03  # of μ², for the mean
+SUMS_SHARE = 0.4  # for the classes' sums
+STEPS = 8  # of gradient ascent, which share the rest
+_NAMES = 25.0  # a class's name counts as so many records
+_SUMS = 0.8  # a record in its class's sum as so many
+_PUBLIC = 0.3  # a public text as so many
+_SHARPNESS = 20.0  # from cosines to logits
+_PUBLIC_SHARPNESS = 30.0  # the same, where public texts are dealt to classes
 _LEAST_ERROR = 0.3  # a record with less counts in proportion, and any other in full
-_USUAL_NOISE, _MOST_RATE = 2.8, 4.0  # with less noise than the default limits take, the steps go further
+_USUAL_NOISE = 2.8  # what the default limits take; with less, the steps go further
+_MOST_RATE = 4.0  # but at most this many times as far
 _CONSTANT = 0.2  # the part of a record's length that goes to the bias
-_DIRECTIONS, _WHITENING, _FEWEST_PUBLIC = 128, 0.1, 500
+_DIRECTIONS = 128  # of the public texts, that get the budget
+_WHITENING = 0.1  # the power of their variances by which those are scaled down
+_FEWEST_PUBLIC = 500  # texts
 _ALIKE = 0.05  # squared distance between the means of the public and the private texts
 
 
@@ -57,7 +65,8 @@ def clipped_sum(left: Tensor, right: Tensor, units: Units) -> Tensor:
     factors = torch.zeros(len(left))
     for size, alike in groupby(sorted(units, key=len), key=len):
         rows = torch.tensor(list(alike))
-        ours, theirs = left[rows], right[rows]
+        ours = left[rows]
+        theirs = right[rows]
         few = size**2 < left.shape[1] * right.shape[1]  # then the records' inner products take less room than their sum
         squares = (ours @ ours.mT) * (theirs @ theirs.mT) if few else (ours.mT @ theirs).square()
         factors[rows] = squares.sum(dim=(1, 2)).clamp(min=1).rsqrt()[:, None]
@@ -110,7 +119,8 @@ class _Space:
         return _NAMES * normalize((names - names.mean(dim=0)) @ self.axes)
 
     def head(self, problem: Problem, sums: Tensor, bias: Tensor, shares: Tensor) -> Head:
-        means, by_public = normalize(sums), len(self.public) and not problem.several_labels
+        means = normalize(sums)
+        by_public = len(self.public) and not problem.several_labels
         for _ in range(2 if by_public else 0):
             means = normalize(sums + _PUBLIC * (_PUBLIC_SHARPNESS * self.public @ means.T).softmax(1).T @ self.public)
         weight = _SHARPNESS * means @ self.axes.T
@@ -131,7 +141,8 @@ def without_records(problem: Problem) -> Head:
 
 def _space(problem: Problem, sums: NoisySums) -> _Space:
     """Public texts on another subject would spend the budget on the wrong directions."""
-    count, width = sums.account.count or 1, problem.vectors.shape[1]
+    count = sums.account.count or 1
+    width = problem.vectors.shape[1]
     mean = sums.of(_shares_of_units(problem), problem.vectors, MEAN_SHARE)[0] / count
     noise = width * (sums.deviation(MEAN_SHARE) / count) ** 2
     if len(problem.public) >= _FEWEST_PUBLIC:
@@ -144,27 +155,31 @@ def _space(problem: Problem, sums: NoisySums) -> _Space:
 
 
 def _shares_of_units(problem: Problem) -> Tensor:
-    shares, units = torch.zeros(len(problem.vectors)), problem.units
+    shares = torch.zeros(len(problem.vectors))
+    units = problem.units
     shares[[row for rows in units for row in rows]] = torch.tensor([1 / len(rows) for rows in units for _ in rows])
     return shares[:, None]
 
 
 def fit_head(problem: Problem, account: Account, randomness: Randomness) -> Head:
     noisy = NoisySums(problem.units, account, randomness)
-    space, targets = _space(problem, noisy), problem.targets
-    placed, bias = space.placed(problem.vectors), _first_bias(problem)
+    space = _space(problem, noisy)
+    targets = problem.targets
+    placed = space.placed(problem.vectors)
+    bias = _first_bias(problem)
     inputs = pad(normalize(placed) * math.sqrt(1 - _CONSTANT**2), (0, 1), value=_CONSTANT)
     by_class = noisy.of(normalize(targets), inputs, SUMS_SHARE)
-    sums, sizes = space.start(problem.names) + _SUMS * by_class[:, :-1], (by_class[:, -1] / _CONSTANT).clamp(min=0)
+    sums = space.start(problem.names) + _SUMS * by_class[:, :-1]
+    sizes = (by_class[:, -1] / _CONSTANT).clamp(min=0)
     share = (1 - MEAN_SHARE - SUMS_SHARE) / STEPS
     bias_rates = sizes / (sizes**2 + (4 * noisy.deviation(share) / _CONSTANT) ** 2 + 1)  # a small class's is all noise
     rate = min(max(_USUAL_NOISE / max(account.noise_multiplier, 1e-9), 1), _MOST_RATE) / STEPS
     for _ in range(STEPS):
         logits = _SHARPNESS * placed @ normalize(sums).T + bias
         errors = targets - (logits.sigmoid() if problem.several_labels else logits.softmax(dim=1))
-        slopes = noisy.of(errors / errors.norm(dim=1, keepdim=True).clamp(min=_LEAST_ERROR), inputs, share)
-        sums = sums + rate * slopes[:, :-1]
-        bias = bias + (bias_rates * slopes[:, -1] / _CONSTANT).clamp(-1.5, 1.5)
+        gradients = noisy.of(errors / errors.norm(dim=1, keepdim=True).clamp(min=_LEAST_ERROR), inputs, share)
+        sums = sums + rate * gradients[:, :-1]
+        bias = bias + (bias_rates * gradients[:, -1] / _CONSTANT).clamp(-1.5, 1.5)
     return space.head(problem, sums, bias, _believed(sizes, noisy.deviation(SUMS_SHARE) / _CONSTANT))
 
 

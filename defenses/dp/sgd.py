@@ -9,7 +9,13 @@ from typing import Any
 from torch import Tensor
 
 from ppaudit.api.provider import Examples, Training
-from ppaudit.defenses.dp.clipping import Clipping, Way, fastest_with_opacus, suits_opacus, without_record_gradients
+from ppaudit.defenses.dp.clipping import (
+    Clipping,
+    ClippingMethod,
+    fastest_with_opacus,
+    suits_opacus,
+    without_record_gradients,
+)
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.dp.units import Units, units_of
 from ppaudit.formats.guarantee import Account
@@ -28,12 +34,19 @@ def randomness_of(training: Training, stream: int) -> Randomness:
 def fit_privately(training: Training, network: Any, recipe: Recipe, account: Account, clip: float) -> None:
     if training.task.couples_records:
         raise InputError(NO_GUARANTEE_IN_BATCH)
-    way: Way | None = None if suits_opacus(network, training.task, dropout=recipe.dropout) else "one-by-one"
-    if way is None:
+    method: ClippingMethod | None = (
+        None if suits_opacus(network, training.task, dropout=recipe.dropout) else "one-by-one"
+    )
+    if method is None:
         recipe = recipe.replace(frozen=(*recipe.frozen, *without_record_gradients(network)))
     # One record must be one term of the sum, so a long one counts by its first window.
     single = [replace(example, rest=()) for example in training.examples]
-    privacy: dict[str, Any] = {"account": account, "clip": clip, "way": way, "randomness": randomness_of(training, 1)}
+    privacy: dict[str, Any] = {
+        "account": account,
+        "clip": clip,
+        "method": method,
+        "randomness": randomness_of(training, 1),
+    }
     privacy["units"] = units_of(single, training.records)
     PrivateLoop(network, training.task, single, recipe, training.seed, training.device, **privacy).run(
         training.progress
@@ -45,7 +58,7 @@ class PrivateLoop(TrainingLoop):
     account: Account
     clip: float
     units: Units
-    way: Way | None = None  # None: the faster of Opacus's two
+    method: ClippingMethod | None = None  # None: the faster of Opacus's two
     randomness: Randomness = field(default_factory=Randomness)
     shortcuts: bool = False
     _steps_done: int = 0
@@ -62,14 +75,14 @@ class PrivateLoop(TrainingLoop):
 
     def set_mode(self) -> None:
         super().set_mode()
-        for module in self.network.modules() if self.way != "one-by-one" else ():  # Opacus needs training mode
+        for module in self.network.modules() if self.method != "one-by-one" else ():  # Opacus needs training mode
             module.training |= next(module.children(), None) is None and next(module.parameters(), None) is not None
 
     @contextmanager
     def optimizing(self) -> Iterator[Any]:
         tokens = min(self.tokens_at_once, _CPU_TOKENS) if self.device == "cpu" else self.tokens_at_once
-        way = self.way or fastest_with_opacus(self.network)
-        self._clipping = Clipping(self.network, self.task, self.clip, way, self.device, tokens)
+        method = self.method or fastest_with_opacus(self.network)
+        self._clipping = Clipping(self.network, self.task, self.clip, method, self.device, tokens)
         with super().optimizing() as optimizer, self._clipping.attached():
             yield optimizer
 

@@ -9,9 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-_MOST_TEXTS, _NEIGHBOURS = 10_000, 3
-_FROM_NEIGHBOURS, _ROUNDS, _BALANCINGS = 0.9, 10, 3
-_SHARPER, _REACH, _PULL_BACK, _STEPS = 1.5, 10.0, 3.0, 20
+_MOST_TEXTS = 10_000
+_NEIGHBOURS = 3
+_FROM_NEIGHBOURS = 0.9  # the share of a text's answer that its neighbours give
+_ROUNDS = 10
+_BALANCINGS = 3
+_SHARPER = 1.5  # times the head's logits
+_REACH = 10.0  # scales the texts, and so how far the head can turn
+_PULL_BACK = 3.0  # the penalty on that turn
+_STEPS = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,15 +50,18 @@ class Neighbourhood:
         return normalize(chances**2, p=1, dim=1)
 
     def taught(self, weight: Tensor, bias: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-        logits, centre = self.texts @ weight.T + bias, self.texts.mean(dim=0)
-        targets, inputs = self.agreed(logits, shares), _REACH * (self.texts - centre)
+        logits = self.texts @ weight.T + bias
+        centre = self.texts.mean(dim=0)
+        targets = self.agreed(logits, shares)
+        inputs = _REACH * (self.texts - centre)
         turn, shift = (torch.zeros_like(part, requires_grad=True) for part in (weight, bias))
         optimizer = torch.optim.LBFGS([turn, shift], max_iter=_STEPS, line_search_fn="strong_wolfe")
 
         def misfit() -> Tensor:
             optimizer.zero_grad()
             loss = cross_entropy(logits + inputs @ turn.T + shift, targets, reduction="sum")
-            (loss := loss + _PULL_BACK * (turn.square().sum() + shift.square().sum())).backward()
+            loss = loss + _PULL_BACK * (turn.square().sum() + shift.square().sum())
+            loss.backward()
             return loss.detach()
 
         optimizer.step(misfit)

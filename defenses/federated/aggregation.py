@@ -48,7 +48,8 @@ def aggregate(rule: str, updates: Iterable[tuple[Tensor, int]]) -> Tensor:
         return mean.value()
     with tempfile.TemporaryFile() as spill:
         sizes = [spill.write(update.numpy().tobytes()) // 4 for update, _ in updates]
-        count, size = len(sizes), sizes[0]
+        count = len(sizes)
+        size = sizes[0]
 
         def blocks() -> Iterator[Floats]:
             """Clients by a stretch of the coordinates."""
@@ -68,13 +69,16 @@ def aggregate(rule: str, updates: Iterable[tuple[Tensor, int]]) -> Tensor:
 
 
 def _middle(block: Floats, cut: int) -> Floats:
-    result, moved = np.zeros_like(block[0]), np.flatnonzero(block.any(axis=0))
+    result = np.zeros_like(block[0])
+    moved = np.flatnonzero(block.any(axis=0))
     result[moved] = np.sort(block[:, moved], axis=0)[cut : len(block) - cut].mean(axis=0)
     return np.asarray(result)
 
 
 def _nearest_together(products: Floats) -> Ints:
     """Multi-Krum (Blanchard et al. 2017): all updates but the quarter that lie farthest from their neighbours."""
-    count, lengths = len(products), products.diagonal()
-    bad, distances = int(count * TRIMMED_SHARE), np.sort(lengths[:, None] + lengths - 2 * products, axis=1)
+    count = len(products)
+    lengths = products.diagonal()
+    bad = int(count * TRIMMED_SHARE)
+    distances = np.sort(lengths[:, None] + lengths - 2 * products, axis=1)
     return np.argsort(distances[:, 1 : max(count - bad - 1, 2)].sum(axis=1), kind="stable")[: count - bad]

@@ -22,7 +22,8 @@ def clipped_sum(updates: Iterator[Update], clip: float) -> tuple[Change, int]:
     total: Any = 0
     count = 0
     for update in updates:
-        total, count = total + update.change * (clip / max(float(update.change.norm()), clip)), count + 1
+        total = total + update.change * (clip / max(float(update.change.norm()), clip))
+        count = count + 1
     return total, count
 
 
@@ -41,6 +42,10 @@ class ClientPrivate(RoundBased):
     freeze_embeddings: FreezeEmbeddings = True
     secure_aggregation: SecureAggregation = False
 
+    @property
+    def hides_updates(self) -> bool:
+        return self.secure_aggregation
+
     def train_client(self, training: Training, network: Any, examples: Examples, recipe: Recipe, seed: int) -> float:
         """A client with no record takes part all the same."""
         return super().train_client(training, network, examples, recipe, seed) if examples else 0.0
@@ -49,7 +54,8 @@ class ClientPrivate(RoundBased):
         from ppaudit.defenses.dp.accounting import Budget
         from ppaudit.defenses.dp.sgd import randomness_of
 
-        clients, randomness = self.plain_clients(training), randomness_of(training, 0)
+        clients = self.plain_clients(training)
+        randomness = randomness_of(training, 0)
         turns = Counter(client for chosen in self.schedule_of(len(clients), training.seed) for client in chosen)
         budget = Budget(self.epsilon, delta=self.delta)
         account = budget.account(1, steps=max(turns.values())).replace(count=None, count_noise=None)

@@ -26,7 +26,8 @@ class EpisodicLoop(TrainingLoop):
     """By distances to the classes' means (Snell et al. 2017)."""
 
     def batches(self) -> Iterator[Sequence[int]]:
-        generator, labels = np.random.default_rng(self.seed), np.array([example.target for example in self.examples])
+        generator = np.random.default_rng(self.seed)
+        labels = np.array([example.target for example in self.examples])
         by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         while True:
             ways = generator.permutation(len(by_class))[: max(2, self.recipe.batch_size // _OF_A_CLASS)]
@@ -34,7 +35,8 @@ class EpisodicLoop(TrainingLoop):
 
     def logits(self, vectors: Tensor, own: Tensor) -> Tensor:
         """Of each record, from the others. `own` has the classes, one-hot."""
-        vectors, counts = _scaled(vectors), own.sum(dim=0) - own
+        vectors = _scaled(vectors)
+        counts = own.sum(dim=0) - own
         prototypes = ((own.T @ vectors)[None] - own[..., None] * vectors[:, None]) / counts.clamp(min=1)[..., None]
         return -(vectors[:, None] - prototypes).square().sum(dim=2)
 
@@ -42,7 +44,8 @@ class EpisodicLoop(TrainingLoop):
         batch = self.task.batch(examples, self.device)
         labels = batch.targets().unique(return_inverse=True)[1]
         own = torch.nn.functional.one_hot(labels).float()
-        logits, has_company = self.logits(head_input(self.network, batch), own), own.sum(dim=0)[labels] > 1
+        logits = self.logits(head_input(self.network, batch), own)
+        has_company = own.sum(dim=0)[labels] > 1
         losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none") * has_company
         optimizer.zero_grad()
         losses.mean().backward()
@@ -60,7 +63,8 @@ class MatchingLoop(EpisodicLoop):
 @torch.no_grad()
 def store_prototypes(network: Any, task: Task, examples: Sequence[Example], device: str) -> None:
     """-|x - c|² is 2c·x - |c|² plus a term that all classes share, so an ordinary head can hold the prototypes."""
-    vectors, labels = _scaled(head_inputs(network, task, examples, device)), task.batch(examples, device).targets()
+    vectors = _scaled(head_inputs(network, task, examples, device))
+    labels = task.batch(examples, device).targets()
     layer = output_layer(network)
     counts = labels.bincount(minlength=layer.out_features)
     prototypes = torch.zeros_like(layer.weight).index_add_(0, labels, vectors) / counts.clamp(min=1)[:, None]
@@ -69,6 +73,7 @@ def store_prototypes(network: Any, task: Task, examples: Sequence[Example], devi
 
 
 def store_examples(network: Any, task: Task, examples: Sequence[Example], device: str) -> None:
-    vectors, labels = head_inputs(network, task, examples, device), task.batch(examples, device).targets()
+    vectors = head_inputs(network, task, examples, device)
+    labels = task.batch(examples, device).targets()
     order = vectors[:, 0].argsort()  # that of the file would tell each entry's row and site
     install_memory(network, vectors[order], labels[order])

@@ -10,7 +10,8 @@ from pydantic import Field, model_validator
 
 from ppaudit.api.federation import Aggregation, Change, Federation, Rounds, SecureAggregation, client_seed
 from ppaudit.api.provider import Examples, Release, Training
-from ppaudit.defenses.dp.provider import Clip, Delta
+from ppaudit.defenses.dp.provable import Delta
+from ppaudit.defenses.dp.provider import Clip
 from ppaudit.formats.guarantee import Account
 from ppaudit.training.recipe import Recipe, Schedule
 
@@ -43,6 +44,8 @@ def combined(updates: Iterator[Update], rule: str = "mean", *, by_records: bool 
 class RoundBased(Federation):
     """Clients train from the global weights, and a server combines their updates, round after round."""
 
+    takes = ("site_column", "keep_rounds")
+
     epochs: float = Field(2, gt=0, le=10_000, description="Passes over a client's records in a round.")
     schedule: Schedule = "constant"
     rounds: Rounds = 10
@@ -74,7 +77,8 @@ class RoundBased(Federation):
         """The clients of each round."""
         import numpy as np
 
-        generator, drawn = np.random.default_rng([seed, 2]), self.clients_in_a_round(clients)
+        generator = np.random.default_rng([seed, 2])
+        drawn = self.clients_in_a_round(clients)
         return [sorted(generator.permutation(clients)[:drawn].tolist()) for _ in range(self.rounds)]
 
     def plain_clients(self, training: Training) -> list[Client]:
@@ -90,16 +94,20 @@ class RoundBased(Federation):
         from ppaudit.defenses.federated.aggregation import flat_weights, set_flat_weights
         from ppaudit.training.loop import frozen
 
-        network, server, adversary = training.fresh_network(), server or self.server(), training.adversary
+        network = training.fresh_network()
+        server = server or self.server()
+        adversary = training.adversary
         if self.warm_up_epochs:
             training.fit(network, training.public, self.recipe().replace(epochs=self.warm_up_epochs))
 
         def updates(number: int, chosen: list[int]) -> Iterator[Update]:
             for client in chosen:
-                if not (scale := adversary.scale if adversary and client < adversary.clients else 1):
+                scale = adversary.scale if adversary and client < adversary.clients else 1
+                if not scale:
                     continue
                 set_flat_weights(network, weights)
-                recipe, seed = self.local_recipe(number / self.rounds), client_seed(training.seed, number, client)
+                recipe = self.local_recipe(number / self.rounds)
+                seed = client_seed(training.seed, number, client)
                 loss = clients[client].train(network, recipe, seed)
                 yield Update(flat_weights(network).sub_(weights).mul_(scale), clients[client].records, loss)
 
@@ -137,6 +145,18 @@ class FedAvg(RoundBased):
     @property
     def embeds_every_record(self) -> bool:
         return super().embeds_every_record and self.aggregation == "mean"
+
+    @property
+    def hides_updates(self) -> bool:
+        return self.secure_aggregation
+
+    @property
+    def simulated_poisoners(self) -> float:
+        return self.poisoned_share
+
+    @property
+    def aggregation_rule(self) -> Aggregation:
+        return self.aggregation
 
     def server(self) -> Server:
         return lambda updates: combined(updates, self.aggregation)
@@ -181,7 +201,9 @@ class FedAvg(RoundBased):
         from ppaudit.defenses.dp.sgd import randomness_of
         from ppaudit.defenses.dp.units import names_people, units_of
 
-        held, budget, randomness = self.client_records(training), self._budget(), randomness_of(training, 0)
+        held = self.client_records(training)
+        budget = self._budget()
+        randomness = randomness_of(training, 0)
         rows = self.client_rows(training.examples, training.task, training.seed, training.records).values()
         records = [[training.records[row] for row in own if training.records] for own in rows]
         counts = [budget.counted(len(units), randomness) for units in map(units_of, held, records)]

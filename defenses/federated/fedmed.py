@@ -26,11 +26,15 @@ class FedMed(RoundBased):
         losses = [float("inf")]
 
         def mediate(updates: Iterator[Update]) -> Change:
-            by_records, by_distance, total, records = RunningMean(), RunningMean(), 0.0, 0
+            by_records = RunningMean()
+            by_distance = RunningMean()
+            total = 0.0
+            records = 0
             for update in updates:
                 by_records.add(update.change, update.records)
                 by_distance.add(update.change, float(update.change.norm()))
-                total, records = total + update.loss * update.records, records + update.records
+                total = total + update.loss * update.records
+                records = records + update.records
             losses.append(total / records)
             return (by_distance if abs(losses[-1] - losses[-2]) >= self.threshold else by_records).value()
 

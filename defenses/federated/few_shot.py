@@ -37,7 +37,8 @@ class FewShot(RoundBased):
         from ppaudit.stats.interval import mean_interval
         from ppaudit.tasks.scoring import read_outputs
 
-        labels, known = np.array([example.target for example in held]), np.zeros(len(held), dtype=bool)
+        labels = np.array([example.target for example in held])
+        known = np.zeros(len(held), dtype=bool)
         for places in (np.flatnonzero(labels == label) for label in np.unique(labels)):
             known[places[: min(self.shots, (len(places) + 1) // 2)]] = True
         if known.all():

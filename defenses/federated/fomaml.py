@@ -44,10 +44,10 @@ class FirstOrderMaml(FewShot):
         torch.manual_seed(seed)
         drawn = np.random.default_rng(seed).permutation(len(examples))[: 2 * recipe.batch_size].tolist()
         start = [weight.detach().clone() for weight in weights]
-        for weight, slope in zip(weights, gradient(drawn[::2]), strict=True):
-            weight.data.sub_(slope, alpha=self.inner_rate)
-        for weight, before, slope in zip(weights, start, gradient(drawn[1::2] or drawn), strict=True):
-            torch.sub(before, slope, out=weight.data)
+        for weight, direction in zip(weights, gradient(drawn[::2]), strict=True):
+            weight.data.sub_(direction, alpha=self.inner_rate)
+        for weight, before, direction in zip(weights, start, gradient(drawn[1::2] or drawn), strict=True):
+            torch.sub(before, direction, out=weight.data)
         network.eval()
         return float("nan")
 
@@ -59,9 +59,10 @@ class FirstOrderMaml(FewShot):
         rates = (self.local_recipe(number / self.rounds).learning_rate for number in range(self.rounds))
 
         def descend(updates: Iterator[Update]) -> Change:
-            slope = -combined(updates, by_records=False)
-            change.resize_as_(slope).zero_()
-            change.grad, optimizer.param_groups[0]["lr"] = slope, next(rates)
+            direction = -combined(updates, by_records=False)
+            change.resize_as_(direction).zero_()
+            change.grad = direction
+            optimizer.param_groups[0]["lr"] = next(rates)
             optimizer.step()
             return change
 

@@ -54,16 +54,22 @@ class OneShot(Federation):
     def local_recipe(self, progress: float = 0.0) -> Recipe:
         return self.recipe()
 
+    def start_of_next_round(self, training: Training, released: Any) -> Any:
+        """No client can train an ensemble on."""
+        return released if self.distill else training.fresh_network()
+
     def train(self, training: Training) -> Release:
         import numpy as np
         import torch
 
-        from ppaudit.models.adapters import merged
-        from ppaudit.models.ensemble import Ensemble
+        from ppaudit.targets.adapter import merged
+        from ppaudit.targets.ensemble import Ensemble
+        from ppaudit.targets.target import Target
         from ppaudit.tasks.scoring import read_logits
         from ppaudit.training.distillation import answered
 
-        clients, generator = self.client_records(training), np.random.default_rng([training.seed, 3])
+        clients = self.client_records(training)
+        generator = np.random.default_rng([training.seed, 3])
         kept_back = [generator.permutation(len(held)) < len(held) // _KEPT_BACK * self._validates for held in clients]
         validation = list(compress(chain(*clients), chain(*kept_back)))
         labels = np.array([example.target for example in validation])
@@ -72,10 +78,12 @@ class OneShot(Federation):
         with tempfile.TemporaryDirectory() as spill:  # only the chosen parts are ever in memory together
             logits = []
             for client, (held, back) in enumerate(zip(clients, kept_back, strict=True)):
-                network, seed = training.fresh_network(), client_seed(training.seed, 0, client)
+                network = training.fresh_network()
+                seed = client_seed(training.seed, 0, client)
                 self.train_client(training, network, list(compress(held, ~back)), self.recipe(), seed)
                 torch.save(network.state_dict(), Path(spill, str(client)))
-                logits += [read_logits(network, training.task, validation, training.device)] if validation else []
+                if validation:
+                    logits.append(read_logits(network, training.task, validation, training.device))
                 if training.progress:
                     training.progress(client + 1, len(clients))
             chosen = self.choose([len(held) for held in clients], np.array(logits), labels, training.seed)
@@ -88,7 +96,8 @@ class OneShot(Federation):
         if not self.distill:
             return Release(ensemble)
         student = training.factory.build(training.seed + 1)
-        training.fit(student, answered(ensemble, training.task, training.public, training.device, soft=True), self)
+        teacher = Target(ensemble, training.task, training.device)
+        training.fit(student, answered(teacher, training.public, soft=True), self)
         return Release(student)
 
     def choose(self, sizes: list[int], logits: "Floats", labels: "Ints", seed: int) -> list[int]:
@@ -123,7 +132,7 @@ def fit_rule(ensemble: Any, logits: "Tensor", labels: "Ints") -> None:
     import torch
     from sklearn.linear_model import LogisticRegression
 
-    from ppaudit.models.ensemble import stacking_features
+    from ppaudit.targets.ensemble import stacking_features
 
     if ensemble.rule == "weighted":
         right = (logits.argmax(dim=2) == torch.from_numpy(labels)[:, None]).float().mean(dim=0) + 1e-6
@@ -133,7 +142,8 @@ def fit_rule(ensemble: Any, logits: "Tensor", labels: "Ints") -> None:
         centre = features.mean(dim=0)
         learner = LogisticRegression(C=0.1, max_iter=1000).fit((features - centre).numpy(), labels)
         rows = learner.classes_[-len(learner.coef_) :]  # of two classes, only the second has coefficients
-        weight, bias = ensemble.stacker.weight.data.zero_(), ensemble.stacker.bias.data.fill_(-30.0)
+        weight = ensemble.stacker.weight.data.zero_()
+        bias = ensemble.stacker.bias.data.fill_(-30.0)
         bias[learner.classes_] = 0.0
         weight[rows] = torch.from_numpy(learner.coef_).float()
         bias[rows] = torch.from_numpy(learner.intercept_).float() - weight[rows] @ centre

@@ -37,9 +37,11 @@ class Prototypical(FewShot):
         """The federation is trained again without a third of the classes, which a new client then brings."""
         import numpy as np
 
-        figures, classes = super().own_utility(training, network, unseen), len(training.task.classes.names)
+        figures = super().own_utility(training, network, unseen)
+        classes = len(training.task.classes.names)
         new = np.random.default_rng([training.seed, 5]).permutation(classes)[: max(classes // _NEW_CLASSES, 2)]
-        old, theirs = [e for e in training.examples if e.target not in new], [e for e in unseen if e.target in new]
+        old = [e for e in training.examples if e.target not in new]
+        theirs = [e for e in unseen if e.target in new]
         if classes < 4 or not (old and theirs):
             return figures
         trained = self.train(replace(training, examples=old, records=())).network

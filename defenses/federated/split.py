@@ -21,7 +21,8 @@ from ppaudit.tasks.regression import as_numbers
 from ppaudit.training.loop import TrainingLoop
 from ppaudit.training.recipe import Recipe
 
-_FEWEST_HOLDERS, _MOST_VALUES = 5, 100  # of a value that gets a weight, and of such values in a column
+_FEWEST_HOLDERS = 5  # of a value that gets a weight
+_MOST_VALUES = 100  # of such values in a column
 _FEWEST_FOR_SPREAD = 16  # a batch of one has none, and would go without noise
 _COLUMN_RATE = 100  # times the encoder's, since these weights start from nothing
 
@@ -36,7 +37,8 @@ class FurtherColumns:
 
     @staticmethod
     def of(records: Sequence[Record], columns: Sequence[str], classes: int, device: str) -> "FurtherColumns":
-        features, table = [], []
+        features = []
+        table = []
         for column in columns:
             cells = [folded(as_text((record.cells or {}).get(column_key(column))).strip()) for record in records]
             if any(cells) and all(len(as_numbers(cell)) for cell in cells if cell):
@@ -47,7 +49,8 @@ class FurtherColumns:
                 )
                 found = {value: (np.array(cells) == value).astype(float) for value in common if value}
             for value, figures in found.items():
-                mean, scale = float(np.nanmean(figures)), float(np.nanstd(figures)) or 1.0
+                mean = float(np.nanmean(figures))
+                scale = float(np.nanstd(figures)) or 1.0
                 features.append({"column": column, "equals": value, "mean": mean, "scale": scale})
                 table.append(np.nan_to_num((figures - mean) / scale))
         values = torch.tensor(np.array(table).reshape(len(table), len(records)).T, dtype=torch.float32, device=device)
@@ -69,16 +72,17 @@ class SplitLoop(TrainingLoop):
     @staticmethod
     def of(training: Training, recipe: Recipe, columns: Sequence[str], noises: tuple[float, float]) -> "SplitLoop":
         """Once it has run."""
-        network, examples, device = training.fresh_network(), training.examples, training.device
+        network = training.fresh_network()
+        examples = training.examples
+        device = training.device
         layer = output_layer(network)
         further = FurtherColumns.of(
             training.records or [Record("")] * len(examples), columns, layer.out_features, device
         )
         own: dict[str, Any] = {"columns": further, "noises": noises, "randomness": randomness_of(training, 0)}
         own["received"] = torch.zeros(len(examples), layer.in_features)
-        (loop := SplitLoop(network, training.task, examples, recipe, training.seed, device, **own)).run(
-            training.progress
-        )
+        loop = SplitLoop(network, training.task, examples, recipe, training.seed, device, **own)
+        loop.run(training.progress)
         return loop
 
     def batches(self) -> Iterator[Sequence[int]]:
@@ -93,7 +97,8 @@ class SplitLoop(TrainingLoop):
 
     def _sent(self, vectors: Tensor, way: int) -> Tensor:
         """The noise is relative to how much the latest vectors differ. It gives no guarantee."""
-        if not (noise := self.noises[way]):
+        noise = self.noises[way]
+        if not noise:
             return vectors
         latest = torch.cat([vectors, self._latest.get(way, vectors[:0])])[: max(len(vectors), _FEWEST_FOR_SPREAD)]
         self._latest[way] = latest
@@ -101,7 +106,8 @@ class SplitLoop(TrainingLoop):
         return self.randomness.noised(vectors, noise * float(deviations.square().mean().sqrt()))
 
     def step(self, optimizer: Any, examples: Sequence[Example]) -> float:
-        batch, rows = self.task.batch(examples, self.device), list(self._rows)
+        batch = self.task.batch(examples, self.device)
+        rows = list(self._rows)
         optimizer.zero_grad()
         optimizer.param_groups[-1]["lr"] = min(_COLUMN_RATE * optimizer.param_groups[0]["lr"], 0.1)
         activations = head_input(self.network, batch)

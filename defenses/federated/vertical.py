@@ -13,7 +13,9 @@ from ppaudit.api.provider import Release, Training
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ppaudit.formats.options import TrainOptions
     from ppaudit.tasks.factory import ModelFactory
+    from ppaudit.training.inputs import TrainingInputs
 
 
 class Vertical(SplitTraining):
@@ -22,9 +24,13 @@ class Vertical(SplitTraining):
     name = "vertical"
     example = "--label-file labels.csv --id-column id"
     tasks = ("classification",)
+    keeps_columns = True
 
     gradient_noise: float = Field(0.0, ge=0, le=1000, description="Noise on the gradients, in multiples of their size.")
     columns: tuple[str, ...] = ()  # the further ones of --label-file
+
+    def fitted_to(self, inputs: "TrainingInputs", options: "TrainOptions") -> Self:
+        return self.replace(columns=inputs.further_columns)
 
     def settled(self, factory: "ModelFactory") -> Self:
         from ppaudit.models.head import output_layer

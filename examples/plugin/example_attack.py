@@ -7,11 +7,11 @@ import numpy as np
 from ppaudit import Attack, Evidence, Signal
 
 
-def margin_without_a_token(specimen):
-    shortened = [replace(example, ids=example.ids.copy()) for example in specimen.examples]
+def margin_without_a_token(given):
+    shortened = [replace(example, ids=example.ids.copy()) for example in given.examples]
     for example in shortened:
-        example.ids[len(example.ids) // 2] = specimen.task.pad_id
-    return specimen.read(shortened).margin
+        example.ids[len(example.ids) // 2] = given.task.pad_id
+    return given.read(shortened).margin
 
 
 BLANKED = Signal("blanked-margin", margin_without_a_token)

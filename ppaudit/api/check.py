@@ -32,26 +32,26 @@ class Measured:
     attacks: list[report.AttackResult] = field(default_factory=list)
     controls: list[report.Control] = field(default_factory=list)
     threats: list[report.Threat] = field(default_factory=list)
+    skipped: list[report.Skipped] = field(default_factory=list)
     privacy: report.Privacy | None = None
     utility: dict[str, report.Interval] = field(default_factory=dict)
     utility_draws: dict[str, Floats] = field(default_factory=dict)  # resampled alike for all models, so they pair up
     utility_baseline: dict[str, float] = field(default_factory=dict)
+    by_record: Mapping[str, Floats] = field(default_factory=dict)  # what threats say of single records
+    out_of_time: bool = False
 
 
 @dataclass(frozen=True, repr=False)
 class Results(Measured):
-    """All that was measured."""
+    """All that was measured, where attacks ran."""
 
     evidence: Evidence
     raw: Mapping[str, Roc]  # by attack
     adjustment: Adjustment
     people: report.People | None = None
     breakdowns: list[report.Breakdown] = field(default_factory=list)
-    skipped: list[report.Skipped] = field(default_factory=list)
     references: report.References | None = None
     why_few_references: str = ""  # why there are none, or fewer than asked for
-    by_record: Mapping[str, Floats] = field(default_factory=dict)  # what threats say of single records
-    out_of_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,17 +62,10 @@ class Answer:
     findings: Sequence[Finding] = ()
     applies: bool = True
 
-
-def ok_unless(findings: Sequence[Finding], message: str) -> Answer:
-    return Answer(message, findings)
-
-
-def ok(message: str) -> Answer:
-    return Answer(message)
-
-
-def blocked(name: str, message: str, remedy: str) -> Answer:
-    return Answer(message, [blocker(name, message, remedy)])
+    @staticmethod
+    def blocked(finding: str, message: str, remedy: str) -> "Answer":
+        """No pass, for the reason in `message`. `finding` is the name of that reason in reports."""
+        return Answer(message, [blocker(finding, message, remedy)])
 
 
 def does_not_apply(because: str, *notes: Finding) -> Answer:
@@ -81,17 +74,28 @@ def does_not_apply(because: str, *notes: Finding) -> Answer:
 
 @dataclass(frozen=True)
 class Check:
-    """`run` gets the results too, unless the folder alone settles the check.
+    """One condition of a pass.
 
-    CHECK = Check("size", "The sample is large.", lambda subject, results: ok("It is."))
+        CHECK = Check("size", "It has enough records", "There are over 100 members.", run)
+
+    Attributes:
+        label: its tick on the report's first screen, for a reader who knows nothing of the field.
+        summary: the condition, as a sentence for the manual.
+        run: from the subject and what was measured to an `Answer`. That is a `Results` where attacks ran, a
+            `Measured` where there are no non-members, and None where there are no records.
+        needs_records: False where the folder alone can settle it, so that `run` takes None too.
+        uses: signals that it reads from the evidence.
+        of_attacks: it asks whether the attacks could have seen a leak. Then `run` always gets a `Results`, and a proof
+            doesn't need it.
     """
 
     name: str
-    summary: str  # the condition, as a sentence
+    label: str
+    summary: str
     run: Callable[[Subject, Any], Answer]
     needs_records: bool = True
     uses: tuple[Signal, ...] = ()
-    of_attacks: bool = False  # it asks whether the attacks could have seen a leak, which a proof doesn't rest on
+    of_attacks: bool = False
 
 
 def failure(name: str, message: str, remedy: str) -> Finding:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import Field
 
@@ -14,9 +14,11 @@ from ppaudit.training.recipe import Recipe
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ppaudit.formats.options import TrainOptions
     from ppaudit.records.record import Record
     from ppaudit.runtime.arrays import Ints
     from ppaudit.tasks.task import Task
+    from ppaudit.training.inputs import TrainingInputs
 
 Change: TypeAlias = "Tensor"  # of all trainable weights, end to end
 Rounds = Annotated[int, Field(ge=1, le=100_000, description="Rounds of communication.")]
@@ -26,11 +28,42 @@ Split = Literal["even", "dirichlet", "site"]
 
 
 class Federation(Provider):
+    """Training across clients. An audit simulates them, to see what the server learns and what they can do."""
+
+    takes: ClassVar[tuple[str, ...]] = ("site_column",)
     rate_at_width_128 = 1e-3
 
     clients: int = Field(4, ge=1, le=100_000, description="Clients to split the records among, if there are no sites.")
     split: Split = Field("even", description="Sites are used wherever records have them.")
     alpha: float = Field(0.5, gt=0, description="Dirichlet concentration; lower is more uneven.")
+
+    def fitted_to(self, inputs: "TrainingInputs", options: "TrainOptions") -> Self:
+        sites = {record.site for record in inputs.members}
+        if inputs.members[0].site is None or "split" in self.model_fields_set:
+            return self
+        return self.replace(split="site", clients=len(sites))
+
+    @property
+    def trains_by_site(self) -> bool:
+        return self.split == "site"
+
+    @property
+    def hides_updates(self) -> bool:
+        """Whether the server sees only the sum of a round's updates."""
+        return False
+
+    @property
+    def simulated_poisoners(self) -> float:
+        """The share of clients that misbehave in the threat `poisoning`, or 0 where that can't be simulated."""
+        return 0.0
+
+    @property
+    def aggregation_rule(self) -> Aggregation:
+        return "mean"
+
+    def start_of_next_round(self, training: Training, released: Any) -> Any:
+        """The network that a client would train from, in an attack's replay of one round."""
+        return released
 
     def client_rows(
         self, examples: Examples, task: "Task", seed: int, records: Sequence["Record"] = ()
@@ -78,7 +111,8 @@ class Federation(Provider):
 
     def client_records(self, training: Training) -> list[Examples]:
         rows = self.client_rows(training.examples, training.task, training.seed, training.records)
-        clients, adversary = ([training.examples[row] for row in held] for held in rows.values()), training.adversary
+        clients = ([training.examples[row] for row in held] for held in rows.values())
+        adversary = training.adversary
         return [adversary.records(number, held) if adversary else held for number, held in enumerate(clients)]
 
     def clients_in_a_round(self, clients: int) -> int:

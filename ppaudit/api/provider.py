@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,14 +10,19 @@ from ppaudit.runtime.errors import InputError
 from ppaudit.training.recipe import Recipe
 
 if TYPE_CHECKING:  # the command line reads providers' settings, and must not wait for torch
-    from ppaudit.formats.guarantee import Guarantee
-    from ppaudit.formats.report import Interval
+    from ppaudit.formats.guarantee import Account, Guarantee
+    from ppaudit.formats.options import TrainOptions
+    from ppaudit.formats.policy import Limits
+    from ppaudit.formats.report import Interval, Noise
     from ppaudit.models.batch import Example
     from ppaudit.records.record import Record
     from ppaudit.runtime.cache import Cache
+    from ppaudit.targets.model import Model
     from ppaudit.tasks.factory import ModelFactory
     from ppaudit.tasks.task import Task
+    from ppaudit.training.inputs import TrainingInputs
 
+OPTIONAL = ("validation", "keep_rounds", "site_column")
 CLASSIFIERS = ("classification", "binary")
 Examples = Sequence["Example"]  # a name that providers can import without torch
 
@@ -55,8 +60,6 @@ class Training:
     after_round: Callable[[int, Any], None] | None = None
     records: Sequence[Record] = ()
 
-    blueprint = property(lambda self: self.factory)  # its name in release 0.1
-
     @property
     def task(self) -> Task:
         return self.factory.task
@@ -84,7 +87,11 @@ class Release:
 
 
 class Provider(Recipe):
-    """Subclass it with a `name` and a `train`. Its pydantic fields become flags, and are stored in manifests."""
+    """Subclass it with a `name` and a `train`. Its pydantic fields become flags, and are stored in manifests.
+
+    All else has a default. It is what commands and audits ask of a provider, so that none of them knows any by name:
+    what it trains with, what its guarantee takes, and what its training leaves in the weights.
+    """
 
     name: ClassVar[str]
     example: ClassVar[str] = ""  # of its flags, for --help
@@ -93,24 +100,56 @@ class Provider(Recipe):
     needs_private_teacher: ClassVar[bool] = False  # of any architecture, for its answers alone
     has_own_utility: ClassVar[bool] = False
     protects_people: ClassVar[bool] = False  # its guarantee is for a person where records name theirs
+    trains_quickly: ClassVar[bool] = False  # in seconds, so that an audit can do it many times over
+    keeps_columns: ClassVar[bool] = False  # with --label-file, its release has a part that is `kept`
+    default_base: ClassVar[str | None] = None  # a frozen encoder, which a config's base then doesn't replace
+    takes: ClassVar[tuple[str, ...]] = ()  # those of `OPTIONAL` that it has a use for
     # Adam's best rate falls with a model's width, so a default for any model is stated for one width.
     rate_at_width_128: ClassVar[float | None] = None
 
     def train(self, training: Training) -> Release:
+        """From the records to what would be shared. It gets the same from `train` as for a reference model."""
         raise NotImplementedError
+
+    # What it trains with.
+
+    @classmethod
+    def is_student(cls) -> bool:
+        return cls.needs_teacher or cls.needs_private_teacher
+
+    @classmethod
+    def can_do(cls, task: str) -> bool:
+        return cls.tasks is None or task in cls.tasks
+
+    @classmethod
+    def unused_options(cls) -> list[str]:
+        """The options of `train`, and its own fields, that get no flag. A student has its teacher's canaries."""
+        unused = [name for name in OPTIONAL if name not in cls.takes]
+        return unused + (["canaries", "canary_file"] if cls.is_student() else ["teacher"])
+
+    @classmethod
+    def defaults_for(cls, limits: Limits, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that follow from the policy, where the user has `given` no others."""
+        return {}
+
+    def read_inputs(self, options: TrainOptions) -> TrainingInputs:
+        from ppaudit.training.inputs import from_base, from_private_teacher, from_teacher
+
+        if self.needs_private_teacher:
+            return from_private_teacher(options)
+        return from_teacher(options) if self.needs_teacher else from_base(options)
+
+    def fitted_to(self, inputs: TrainingInputs, options: TrainOptions) -> Self:
+        """With the settings that the files decide."""
+        return self
 
     def settled(self, factory: ModelFactory) -> Self:
         """These settings with the defaults that depend on the model filled in, or the reason why they can't work."""
-        if self.tasks and factory.task.name not in self.tasks:
+        if not self.can_do(factory.task.name):
             raise InputError(f"The {self.name} provider needs one class a record, which {factory.task.name} lacks.")
         if self.rate_at_width_128 and "learning_rate" not in self.model_fields_set:
             return self.replace(learning_rate=self.rate_at_width_128 * 128 / factory.width)
         return self
-
-    @property
-    def is_private(self) -> bool:
-        """Whether it gives a guarantee, so that nothing but its noised sums may depend on the private records."""
-        return False
 
     @property
     def needs_public(self) -> bool:
@@ -120,6 +159,42 @@ class Provider(Recipe):
     def labels_public(self) -> bool:
         """Whether it needs the public set's own labels."""
         return False
+
+    @property
+    def trains_by_site(self) -> bool:
+        return False
+
+    # Its guarantee.
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it gives a guarantee, so that nothing but its noised sums may depend on the private records."""
+        return False
+
+    @property
+    def stated_delta(self) -> float | None:
+        """The δ that the user chose, if any."""
+        return self.model_dump().get("delta")
+
+    def belied_by(self, model: Model, proxy: Examples) -> str | None:
+        """How a model's weights differ from any that this private training could give, or None."""
+        assert model.lineage is not None
+        moved = model.lineage.moved_tokens
+        if not self.trains_embeddings:
+            return "Embeddings that were to be frozen changed" if moved.any() else None
+        if moved.mean() < 0.98 and not self.frozen:
+            return "Some embedding rows got no noise"
+        return None
+
+    def measured_noise(self, training: Training, network: Any, account: Account) -> Noise | None:
+        """Whether `network` has the noise of `account`. Only one that `trains_quickly` is asked."""
+        return None
+
+    # What its training leaves in the weights, and how references imitate it.
+
+    @property
+    def trains_embeddings(self) -> bool:
+        return not self.freeze_embeddings
 
     @property
     def embeds_every_record(self) -> bool:

@@ -1,76 +1,131 @@
-"""What is audited: the model, its base, the records and the recipient's access."""
+"""What is audited: the model, the records and the policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from ppaudit.api.provider import Provider, Training
 from ppaudit.api.signal import Queries
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import BaseOrigin, InputFile, Proof, Report
-from ppaudit.models.batch import Example
+from ppaudit.models.batch import Example, Examples
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.updates import SavedRound
 from ppaudit.records.audit_set import AuditSet
 from ppaudit.records.fields import Unread
-from ppaudit.records.record import Entities, Record
-from ppaudit.tasks.length import Length
-from ppaudit.tasks.model import Model
-from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.scoring import read_outputs
+from ppaudit.records.record import Entities, Record, Tagger
+from ppaudit.targets.length import Length
+from ppaudit.targets.model import Model
+from ppaudit.targets.target import Target
 from ppaudit.training.canaries import CanaryList
 
 
 @dataclass(frozen=True, repr=False)
+class Data:
+    """The records as the files have them, and what else the user gave to read."""
+
+    members: Sequence[Record] = ()
+    non_members: Sequence[Record] = ()
+    population: Sequence[Record] = ()
+    public: Sequence[Record] = ()  # the proxy
+    files: Sequence[InputFile] = ()  # how each was read
+    unread_fields: Sequence[Unread] = ()  # of the members' file: text that is in no record
+    repeating_ids: str | None = None  # a column of it that may name people, where none plainly does
+    tagger: Tagger | None = None
+    why_no_tagger: str = ""  # where there are no non-members either
+    baseline: Report | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Origin:
+    """How the model was made, as far as its manifest, the user and its base say."""
+
+    provider: Provider | None = None
+    command: Provider | None = None  # the user's own script, which then trains the references
+    canaries: CanaryList | None = None
+    rounds: Sequence[ModelFolder] = ()
+    updates: Sequence[SavedRound] = ()
+    base_is_public: BaseOrigin | None = None  # why it counts as public, if it does
+    base_knows: str | None = None  # how a base that is declared public is shown to know the members
+    proof: Proof | None = None  # what the manifest's guarantee allows
+    why_no_proof: str | None = "No records were given."  # None where the verdict rests on that proof
+
+    @property
+    def planted(self) -> list[Record]:
+        """The canaries that were trained on besides the members."""
+        listed = self.canaries.canaries if self.canaries else []
+        return [canary.record() for canary in listed if canary.planted]
+
+
+@dataclass(frozen=True, repr=False)
+class Sample:
+    """The records that are audited. It is empty until they are drawn, and where there are no non-members."""
+
+    audited: AuditSet = field(default_factory=AuditSet)
+    queries: Queries = field(default_factory=Queries)
+    background: Examples = ()  # training records that every reference sees
+    entities: Sequence[Entities] = ()  # of the audited records, where there is a tagger
+    swap_control: "Sample | None" = None  # unseen records with their swapped copies
+
+
+@dataclass(frozen=True, repr=False)
 class Subject:
+    """One audit's inputs. Attacks read its `target`, which is what the recipient gets; checks also read its `model`."""
+
     model: Model
     options: ScanOptions
     device: str
     length: Length
-    # As the files have them.
-    members: Sequence[Record] = ()
-    non_members: Sequence[Record] = ()
-    population: Sequence[Record] = ()
-    public: Sequence[Record] = ()
-    provider: Provider | None = None  # as the manifest has it, or the user
-    command: Provider | None = None  # the user's own script, which then trains the references
-    canaries: CanaryList | None = None
-    baseline: Report | None = None
-    rounds: Sequence[ModelFolder] = ()
-    updates: Sequence[SavedRound] = ()
-    inputs: Sequence[InputFile] = ()
-    unread_fields: Sequence[Unread] = ()  # of the members' file: text that is in no record
-    repeating_ids: str | None = None  # a column of it that may name people, where none plainly does
-    base_origin: BaseOrigin | None = None  # why the base counts as public, if it does
-    base_knows: str | None = None  # how a base that is declared public is shown to know the members
-    why_no_tagger: str = ""  # where there are no non-members either
-    proof: Proof | None = None  # what the manifest's guarantee allows
-    by_proof: bool = False  # that is within the limits, and is what the verdict rests on
-    # Drawn from those, and empty where only the folder is inspected.
-    audited: AuditSet = field(default_factory=AuditSet)
-    queries: Queries = field(default_factory=Queries)
-    background: Sequence[Example] = ()  # training records that every reference sees
-    entities: Sequence[Entities] = ()  # of the audited records, where there is a tagger
-    swap_control: "Subject | None" = None  # unseen records with their swapped copies
+    data: Data = field(default_factory=Data)
+    origin: Origin = field(default_factory=Origin)
+    sample: Sample = field(default_factory=Sample)
+
+    @cached_property
+    def target(self) -> Target:
+        provider = self.origin.provider
+        layers = provider.private_layers(self.model.network) if provider else ()
+        return self.model.target(self.device, ships=self.options.access == "weights", private_layers=layers)
 
     @property
-    def examples(self) -> Sequence[Example]:
-        return self.queries.examples
+    def members(self) -> Sequence[Record]:
+        return self.data.members
 
     @property
-    def ships_weights(self) -> bool:
-        return self.options.access == "weights"
+    def provider(self) -> Provider | None:
+        return self.origin.provider
+
+    @property
+    def by_proof(self) -> bool:
+        return self.origin.why_no_proof is None
+
+    @property
+    def audited(self) -> AuditSet:
+        return self.sample.audited
+
+    @property
+    def queries(self) -> Queries:
+        return self.sample.queries
+
+    @property
+    def examples(self) -> Examples:
+        """The audited records as tokens."""
+        return self.sample.queries.examples
 
     @cached_property
     def people(self) -> set[str]:
         """Those with a record among the members."""
         return {record.group for record in self.members if record.group is not None}
 
-    def encode(self, records: Sequence[Record]) -> list[Example]:
-        return self.model.task.encode(records, self.model.tokenizer, self.length.tokens, self.options.stride)
+    def with_data(self, **changes: Any) -> "Subject":
+        return replace(self, data=replace(self.data, **changes))
 
-    def read(self, network: object, examples: Sequence[Example], *, embedding: bool = False) -> Outputs:
-        return read_outputs(network, self.model.task, examples, self.device, embedding=embedding)
+    def with_queries(self, queries: Queries) -> "Subject":
+        return replace(self, sample=replace(self.sample, queries=queries))
+
+    def encode(self, records: Sequence[Record]) -> list[Example]:
+        """As the model reads them."""
+        return self.model.task.encode(records, self.model.tokenizer, self.length.tokens, self.options.stride)
 
     @cached_property
     def member_examples(self) -> list[Example]:
@@ -82,12 +137,19 @@ class Subject:
     @cached_property
     def public_examples(self) -> list[Example]:
         """Counting a proxy that this model never saw would explain away the tokens that it did."""
-        return self.encode(self.public if self.provider and self.provider.needs_public else [])
+        saw_proxy = self.provider and self.provider.needs_public
+        return self.encode(self.data.public if saw_proxy else [])
 
     @cached_property
     def training(self) -> Training | None:
         """What the model was trained with, where its base is at hand."""
-        if self.model.factory is None or self.model.why_no_base:
+        if self.model.factory is None or self.target.base is None:
             return None
-        seed, examples = self.model.manifest.seed or 0, self.member_examples
-        return Training(self.model.factory, examples, seed, self.device, self.public_examples, records=self.members)
+        return Training(
+            factory=self.model.factory,
+            examples=self.member_examples,
+            seed=self.model.manifest.seed or 0,
+            device=self.device,
+            public=self.public_examples,
+            records=self.members,
+        )

@@ -8,12 +8,12 @@ from scipy.stats import rankdata
 
 from ppaudit.api.attack import Attack, Evidence
 from ppaudit.api.check import Adjustment
-from ppaudit.formats.policy import POLICY_FPR, RocLimits
-from ppaudit.formats.report import AttackResult, LowerBounds, Status
+from ppaudit.formats.policy import RocLimits
+from ppaudit.formats.report import AttackResult, Status
 from ppaudit.records.audit_set import MIN_RECORDS, AuditSet
 from ppaudit.runtime.arrays import Floats
 from ppaudit.stats.excess import Excess
-from ppaudit.stats.limits import figures, histogram, status
+from ppaudit.stats.limits import figures, histogram, lower_bounds, status
 from ppaudit.stats.matching import matched_subsample
 from ppaudit.stats.roc import Roc
 
@@ -26,19 +26,31 @@ Curves = Mapping[str, Roc]
 def for_shift(
     raw: Curves, audited: AuditSet, attacks: Sequence[Attack], trusted: Evidence, shift: Floats | None
 ) -> Adjustment:
+    """`shift` has the scores of the controls that tell the sets apart, if any does."""
     if shift is None:
         return Adjustment(raw, kept=np.ones(len(audited.records), dtype=bool))
-    if_unseen, members = {}, audited.is_member
-    for attack in attacks:
-        if attack.scores_if_unseen and (without := attack.scores_if_unseen(trusted, members)) is not None:
-            scores = np.concatenate([raw[attack.name].scores[members], without[members]])
-            if_unseen[attack.name] = Roc(scores, members, np.tile(audited.clusters[members], 2))
-    kept = matched_subsample(shift, members, trusted.seed)
+    if_unseen = _against_themselves(raw, audited, attacks, trusted)
+    filed = audited.in_file_order
+    kept = np.zeros(len(filed), dtype=bool)
+    kept[filed] = matched_subsample(shift[filed], audited.is_member[filed], trusted.seed)
     if kept.sum() < max(min(_FEWEST_MATCHED, len(kept) / 2), 0.1 * len(kept), 2 * MIN_RECORDS):
         how = "against the scores that the members would get had they been left out"
         return Adjustment(if_unseen, how, if_unseen=if_unseen, glaring_only=True)
     how = f"on the {kept.sum():,} of {len(kept):,} records that the controls can't tell apart"
     return Adjustment({name: curve.subset(kept) for name, curve in raw.items()}, how, kept, if_unseen)
+
+
+def _against_themselves(raw: Curves, audited: AuditSet, attacks: Sequence[Attack], trusted: Evidence) -> Curves:
+    """The members' scores against those that they would get had they been left out, where an attack can tell."""
+    rows = audited.member_rows
+    is_member = np.repeat([True, False], len(rows))
+    curves = {}
+    for attack in attacks:
+        if_unseen = attack.scores_if_unseen(trusted, audited.is_member) if attack.scores_if_unseen else None
+        if if_unseen is not None:
+            scores = np.concatenate([raw[attack.name].scores[rows], if_unseen[rows]])
+            curves[attack.name] = Roc(scores, is_member, np.tile(audited.clusters[rows], 2))
+    return curves
 
 
 def for_swaps(
@@ -66,14 +78,15 @@ def attack_result(attack: Attack, raw: Roc, adjustment: Adjustment, limits: RocL
     if curve and adjustment.glaring_only:
         glaring = judged == "over" == status(raw, limits, tail) and curve.auc(tail).low >= GLARING_AUC
         judged = "over" if glaring else "not-judged"
-    rates, rate = np.geomspace(1 / max((~raw.is_member).sum(), 10), 1, 48), curve and curve.tpr(POLICY_FPR, tail)
+    rates = np.geomspace(1 / max((~raw.is_member).sum(), 10), 1, 48)
     return AttackResult(
         **dict(figures(raw)),
         name=attack.name,
         summary=attack.summary,
         status=judged,
+        needs_weights=attack.needs_weights,
         adjusted=None if curve is None or curve is raw else figures(curve),
-        corrected=LowerBounds(auc=curve.auc(tail).low, tpr=rate.low if rate else None) if curve else None,
+        corrected=lower_bounds(curve, tail) if curve else None,
         roc=[(round(float(x), 6), round(float(y), 6)) for x, y in zip(rates, raw.tpr_at(rates), strict=True)],
         histogram=histogram(raw),
     )

@@ -54,36 +54,56 @@ def subgroup(name: str, attack: str, curve: Roc, judged: Status = "not-judged") 
 
 
 def for_information(subject: Subject, results: Results, attack: str) -> list[Breakdown]:
-    evidence, names, curve = results.evidence, subject.model.task.classes.names, results.raw[attack]
-    classes = {} if evidence.classes is None else grouped([names[index] for index in evidence.classes])
-    parts, kept = [], True if results.adjustment.kept is None else results.adjustment.kept
+    """By class, length and site. No limit applies to these."""
+    evidence = results.evidence
+    curve = results.raw[attack]
+    kept = True if results.adjustment.kept is None else results.adjustment.kept
+    classes = {}
+    if evidence.classes is not None:
+        classes = grouped([subject.model.task.classes.names[index] for index in evidence.classes])
+    parts = []
     for by, groups in {"class": classes, "length": by_length(evidence.lengths), "site": _sites(subject)}.items():
         large = [(name, rows & kept) for name, rows in groups.items() if _large_enough(curve, rows & kept)]
         listed = [subgroup(name, attack, curve.subset(rows)) for name, rows in large[:_MOST_GROUPS]]
-        parts += [Breakdown(by=by, groups=listed, left_out=len(groups) - len(listed))] if groups else []
+        if groups:
+            parts.append(Breakdown(by=by, groups=listed, left_out=len(groups) - len(listed)))
     return parts
 
 
 def _sites(subject: Subject) -> dict[str, Bools]:
     """Each site's members, with its own non-members where those have sites, else with all of them."""
-    audited, provider, options = subject.audited, subject.provider, subject.options
-    sites, named = [record.site for record in audited.records], bool(options.site_column)
-    if sites[0] is None and isinstance(provider, Federation) and provider.split != "site" and subject.training:
-        clients = provider.client_rows(
-            subject.training.examples, subject.model.task, subject.training.seed, subject.members
-        )
-        by_row = {subject.members[at].row: name for name, rows in clients.items() for at in rows}
-        sites, named = [by_row[record.row] for record in audited.records[: audited.size]] + [None] * audited.size, True
-    groups = {name: rows for name, rows in grouped(sites).items() if sites[0] and (rows & audited.is_member).any()}
+    audited = subject.audited
+    sites = [record.site for record in audited.records]
     # A folder may as well hold one file a patient, so its files' names count only if the user calls them sites.
-    if not (options.show_text or (named and len(groups) <= _MOST_NAMED)):
+    may_be_named = bool(subject.options.site_column)
+    if subject.members[0].site is None:
+        sites = _simulated_clients(subject)
+        may_be_named = True
+    if not any(sites):
+        return {}
+    groups = {name: rows for name, rows in grouped(sites).items() if (rows & audited.is_member).any()}
+    if not (subject.options.show_text or (may_be_named and len(groups) <= _MOST_NAMED)):
         groups = {f"site {number}": rows for number, rows in enumerate(groups.values(), 1)}
-    return {name: rows | (~audited.is_member & (rows <= audited.is_member).all()) for name, rows in groups.items()}
+    outsiders = ~audited.is_member
+    return {name: rows if (rows & outsiders).any() else rows | outsiders for name, rows in groups.items()}
+
+
+def _simulated_clients(subject: Subject) -> list[str | None]:
+    """The client that a federation dealt each audited member to."""
+    provider = subject.provider
+    if not isinstance(provider, Federation) or provider.trains_by_site or subject.training is None:
+        return []
+    training = subject.training
+    clients = provider.client_rows(training.examples, training.task, training.seed, subject.members)
+    by_row = {subject.members[at].row: name for name, rows in clients.items() for at in rows}
+    sides = zip(subject.audited.records, subject.audited.is_member, strict=True)
+    return [by_row[record.row] if is_member else None for record, is_member in sides]
 
 
 def by_slice(groups: Groups, raw: Curves, adjusted: Adjustment, limits: RocLimits | None, tail: float) -> Breakdown:
     """Each subgroup by the attack that is worst for it."""
-    shown, held = [], None if adjusted.kept is None else limits
+    shown = []
+    held = None if adjusted.kept is None else limits
     for name, rows in groups.items():
         rows = rows if adjusted.kept is None else rows & adjusted.kept
         if not _large_enough(next(iter(raw.values())), rows):

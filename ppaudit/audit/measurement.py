@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from ppaudit.api.attack import Evidence, Need
-from ppaudit.api.signal import OUTPUTS, Observation, Queries, Signal, Specimen
+from ppaudit.api.signal import OUTPUTS, Observation, Queries, Signal, SignalInput
 from ppaudit.api.subject import Subject
 from ppaudit.attacks import membership_attacks
 from ppaudit.attacks.vocabulary import tokens_of
 from ppaudit.checks import all_checks
 from ppaudit.references.plan import ReferenceSet
-from ppaudit.runtime.arrays import Array
+from ppaudit.runtime.arrays import Array, Ints
 from ppaudit.runtime.cache import Cache, code_version, content_key
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.progress import heartbeat
+from ppaudit.runtime.progress import working_on
 from ppaudit.stats.folds import out_of_fold_scores
 from ppaudit.tasks.outputs import Outputs
 
@@ -35,67 +35,87 @@ def _asked_for() -> list[Signal]:
 
 
 def signals_for(subject: Subject) -> list[Signal]:
-    return [signal for signal in _asked_for() if not signal.why_missing(subject)]
+    return [signal for signal in _asked_for() if not signal.unmet(subject)]
 
 
 def observe(
     subject: Subject, cache: Cache, signals: Sequence[Signal], queries: Queries, *, of_base: bool = False
 ) -> Observation:
-    model, arrays = subject.model, dict[str, Array]()
-    network, base = model.base_network if of_base else model.network, None if model.why_no_base else model.base_network
-    layers = subject.provider.private_layers(network) if subject.provider else ()
-    # The base's precision follows the model's.
-    weights = (of_base, model.folder.weights_digest(), model.manifest.ensemble, layers)
+    """These signals of the model or its base, each from the cache if it is there."""
+    model = subject.model
+    target = subject.target.base if of_base else subject.target
+    assert target is not None
+    private_layers = target.weights.private_layers if target.weights else ()
+    # Even the base's entry names the model, since its precision follows the model's.
+    weights = (of_base, model.folder.weights_digest(), model.manifest.ensemble, private_layers)
     key = content_key(weights, model.factory or model.config.to_dict(), model.task, queries, subject.device)
+    arrays: dict[str, Array] = {}
     for signal in signals:
-        entry = content_key(key, signal.name, code_version())
-        if (taken := cache.get("signals", entry)) is None:
+        # A plugin's signal may look at whatever the recipient has.
+        entry = content_key(key, signal.name, signal is OUTPUTS or sorted(target.lacking), code_version())
+        taken = cache.get("signals", entry)
+        if taken is None:
             cache.create()
-            with heartbeat(lambda: f"measuring the {'base' if of_base else 'model'}: {signal.name}"):  # noqa: B023
-                taken = signal.arrays(
-                    Specimen(network, base, model.task, queries, subject.device, layers, cache.folder)
-                )
+            with working_on(f"Measuring the {'base' if of_base else 'model'}: {signal.name}"):
+                taken = signal.arrays(SignalInput(target, queries, cache.folder))
             cache.put("signals", entry, taken)
         arrays |= taken
-    network.cpu()
+    target.network.cpu()
     return Observation(arrays)
 
 
 def base_outputs(subject: Subject, cache: Cache) -> Outputs | None:
-    if subject.model.why_no_base:
+    if subject.target.base is None:
         return None
     return observe(subject, cache, [OUTPUTS], Queries(subject.examples), of_base=True).outputs
 
 
 def gather_evidence(subject: Subject, cache: Cache, base: Outputs | None) -> Evidence:
     """The evidence that needs no reference model."""
-    model, audited, seed, examples = subject.model, subject.audited, subject.options.seed, subject.examples
-    target, tokens = observe(subject, cache, signals_for(subject), subject.queries), tokens_of(subject)
-    reasons: dict[Need | Signal, object] = {
-        signal: signal.why_missing(subject) or (target.get(signal) is None and _NOTHING) for signal in _asked_for()
-    }
-    reasons |= {need: getattr(target.outputs, need) is None and _OTHER_KIND for need in _IN_OUTPUTS}
-    reasons |= {
-        "references": "No reference models were trained.",
-        "tokens": tokens,
-        "weights": not subject.ships_weights and "The recipient gets no weights (--access api).",
-        "variants": not subject.queries.variants.examples and "No entities were swapped. Pass a --tagger that suits.",
-        "base": (base is None and (model.why_no_base or _OTHER_KIND)) if model.task.base_is_reference else _OTHER_KIND,
-    }
-    missing = {need: reason for need, reason in reasons.items() if isinstance(reason, str)}
-    pairs = zip(audited.records, examples, strict=True)
-    read = (r.whole_text[: len(r.whole_text) * len(e.ids) // e.full_length].encode() for r, e in pairs)
+    audited = subject.audited
+    seed = subject.options.seed
+    target = observe(subject, cache, signals_for(subject), subject.queries)
+    tokens = tokens_of(subject)
+    missing = _unmet_needs(subject, target, base)
+    if isinstance(tokens, str):
+        missing["tokens"] = tokens
     return Evidence(
         target=target,
-        lengths=np.array([len(example.ids) for example in examples]),
-        classes=model.task.class_ids(examples),
+        lengths=np.array([len(example.ids) for example in subject.examples]),
+        classes=subject.model.task.class_ids(subject.examples),
         seed=seed,
         out_of_fold=lambda features: out_of_fold_scores(features, audited.is_member, audited.clusters, seed),
         tokens=None if isinstance(tokens, str) else tokens,
         base=None if "base" in missing else base,
-        compressed_sizes=None if "least_likely" in missing else np.array([len(zlib.compress(text)) for text in read]),
+        compressed_sizes=None if "least_likely" in missing else _compressed_sizes(subject),
         missing=missing,
     )
+
+
+def _unmet_needs(subject: Subject, target: Observation, base: Outputs | None) -> dict[Need | Signal, str]:
+    reasons: dict[Need | Signal, str | None] = {"references": "No reference models were trained."}
+    for signal in _asked_for():
+        reasons[signal] = signal.unmet(subject) or (_NOTHING if target.get(signal) is None else None)
+    for need in _IN_OUTPUTS:
+        if getattr(target.outputs, need) is None:
+            reasons[need] = _OTHER_KIND
+    reasons["weights"] = subject.target.why_not("weights")
+    if not subject.queries.variants.examples:
+        reasons["variants"] = "No entities were swapped. Pass a --tagger that suits."
+    if not subject.model.task.base_is_reference:
+        reasons["base"] = _OTHER_KIND
+    elif base is None:
+        reasons["base"] = subject.target.why_not("base") or _OTHER_KIND
+    return {need: reason for need, reason in reasons.items() if reason}
+
+
+def _compressed_sizes(subject: Subject) -> Ints:
+    """Of as much of each text as the model reads."""
+    sizes = []
+    for record, example in zip(subject.audited.records, subject.examples, strict=True):
+        characters = len(record.whole_text) * len(example.ids) // example.full_length
+        sizes.append(len(zlib.compress(record.whole_text[:characters].encode())))
+    return np.array(sizes)
 
 
 def with_references(subject: Subject, evidence: Evidence, trained: ReferenceSet) -> Evidence:

@@ -1,22 +1,28 @@
 """A report with the per-record figures behind it, which are confidential."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from ppaudit.formats.report import Report
+from ppaudit.reports.reasons import decided
 from ppaudit.runtime.arrays import Array
 
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
     report: Report
-    columns: dict[str, Array] = field(default_factory=dict)  # is_member, row and cluster of each record
+    columns: dict[str, Array] = field(default_factory=dict)  # is_member, row and cluster; members first, as filed
     scores: dict[str, Array] = field(default_factory=dict)  # by attack
     utility_draws: dict[str, Array] = field(default_factory=dict)  # resampled alike for all models, so they pair up
     complete: bool = True  # nothing was left out for lack of time
     by_record: dict[str, Array] = field(default_factory=dict)  # what other attacks say; NaN for nothing
     inputs: dict[str, str] = field(default_factory=dict)  # the digest of each input file
+
+    def amended(self, **changes: Any) -> "Outcome":
+        """The one way to change a finished report. Its verdict is decided again."""
+        return replace(self, report=decided(self.report.model_copy(update=changes)))
 
     def arrays(self) -> dict[str, Array]:
         parts = {part: getattr(self, part) for part in ("columns", "scores", "utility_draws", "by_record")}

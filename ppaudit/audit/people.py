@@ -17,26 +17,33 @@ _MOST_IN_BOTH = 0.1  # of the non-members' people; above it, the outsiders are t
 
 
 def audit_people(subject: Subject, attacks: Sequence[Attack], raw: Curves, adjusted: Adjustment, tail: float) -> People:
-    audited, trained_people = subject.audited, {record.group for record in subject.members}
+    audited = subject.audited
+    trained_people = {record.group for record in subject.members}
     limits = subject.options.limits.person or subject.options.limits
     trained = np.zeros(audited.clusters.max() + 1, dtype=bool)
     trained[audited.clusters] = [record.group in trained_people for record in audited.records]
     in_both = trained[np.unique(audited.clusters[~audited.is_member])].mean()
     doubt = ""
-    if audited.swapped:
+    if not audited.has_outsiders:
         doubt = "Swapped negatives belong to the same people, so there are no outsiders."
     elif in_both > _MOST_IN_BOTH:
         doubt = f"{in_both:.0%} of the non-members' people have other records in training: the split was by record."
     elif adjusted.how:
         doubt = "The two sets differ, and pooling a person's records would magnify that."
-    results, members, outsiders = [], trained.sum(), (~trained).sum()
+    results = []
+    members = trained.sum()
+    outsiders = (~trained).sum()
     if min(members, outsiders) >= MIN_RECORDS:
         for attack in attacks:
             curve = Roc(by_person(raw[attack.name].scores, audited.clusters), trained, np.arange(len(trained)))
             result = attack_result(attack, curve, Adjustment({} if doubt else {attack.name: curve}), limits, tail)
             results.append(result.model_copy(update={"roc": [], "histogram": None}))
     statuses = {result.status for result in results}
-    verdict: Verdict = "fail" if "over" in statuses else "pass" if statuses == {"under"} else "inconclusive"
+    verdict: Verdict = "inconclusive"
+    if "over" in statuses:
+        verdict = "fail"
+    elif statuses == {"under"}:
+        verdict = "pass"
     reasons = {
         "fail": "An attacker who pools a person's records can tell whether they were in training.",
         "pass": "No attack on a person's pooled records is above the limits.",

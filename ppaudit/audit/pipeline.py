@@ -12,25 +12,26 @@ from ppaudit.api.signal import OUTPUTS, Queries
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.weight_change import coverage
 from ppaudit.audit.controls import run_controls
-from ppaudit.audit.few_records import why_no_estimate
+from ppaudit.audit.lab import why_no_estimate
 from ppaudit.audit.measurement import base_outputs, gather_evidence, observe, signals_for
 from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.preflight import preflight
 from ppaudit.audit.report import outcome_of
 from ppaudit.audit.results import measure, measure_alone
 from ppaudit.audit.sample import with_sample
-from ppaudit.audit.verdict import USUAL_RECORDS
 from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.report import USUAL_RECORDS
 from ppaudit.records.people import may_name_people
-from ppaudit.references.pace import scoring_seconds
-from ppaudit.references.plan import Plan, ReferenceSet, why_no_references
+from ppaudit.references.plan import ReferencePlan, ReferenceSet, why_no_references
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.executors import cores
 from ppaudit.runtime.progress import duration, log
+from ppaudit.training.pace import scoring_seconds
 
 _FEWEST_UNDER_BUDGET = 100  # records a side
 _DEVIATIONS_TO_FAIL = 2.7  # of an AUC, once its bound is corrected for a dozen attacks
+_STOPPED = ReferenceSet(why_missing="--fail-fast stopped the scan at the first fail.", pending=True)
 
 
 def run_audit(
@@ -42,72 +43,89 @@ def run_audit(
     share_teachers: bool = False,
     started: float | None = None,
 ) -> Outcome:
-    deadline = options.time_budget and (started or time.monotonic()) + 60 * options.time_budget
-    subject, tagger = preflight(name, options)
-    if subject.repeating_ids:
-        log.warning("warning: %s %s Until then nothing passes.", *may_name_people(subject.repeating_ids))
+    """`provisional` is given a first outcome while references train. The time budget counts from `started`."""
+    deadline = None
+    if options.time_budget:
+        deadline = (started or time.monotonic()) + 60 * options.time_budget
+    subject = preflight(name, options)
+    if subject.data.repeating_ids:
+        log.warning("warning: %s %s Until then nothing passes.", *may_name_people(subject.data.repeating_ids))
     if not subject.members:
         return outcome_of(subject, None)
-    if not (subject.non_members or tagger):
-        if not subject.by_proof and (reason := why_no_estimate(subject, cache)):
-            raise InputError(subject.why_no_tagger, f"Nor can the risk be estimated from references. {reason}")
-        work = "Check the proof" if subject.by_proof else "Estimate the risk from two references"
-        log.info("%s", planned := f"{work}, and inspect the folder. Without --non-members, no attack runs.")
-        if options.dry_run:
-            return _as_plan(subject, [planned])
-        return replace(outcome_of(subject, measure_alone(subject, cache, deadline)), complete=not deadline)
-    subject = with_sample(subject, tagger, _records_that_fit(subject, deadline))
+    if not (subject.data.non_members or subject.data.tagger):
+        return _without_attacks(subject, cache, deadline)
+
+    subject = with_sample(subject, _records_that_fit(subject, deadline))
     if not (deadline or options.dry_run):
         subject = _decoded_in_full(subject, cache)
     no_references = why_no_references(subject) or ""
-    plan = None if no_references else Plan(subject, signals_for(subject), cache, deadline, share_teachers)
+    plan = None if no_references else ReferencePlan(subject, signals_for(subject), cache, deadline, share_teachers)
     if options.dry_run:
         return _plan_only(subject, plan.describe() if plan else no_references)
+
     log.info("Auditing %s on %s records in each set.", subject.model.folder.name, f"{subject.audited.size:,}")
-    if note := _what_they_can_settle(subject):
+    note = _what_they_can_settle(subject)
+    if note:
         log.warning("%s", note)
-    if plan and not options.fail_fast:
-        _announce(plan)
-    stopped = ReferenceSet(why_missing="--fail-fast stopped the scan at the first fail.", pending=True)
     if options.fail_fast:
-        brief = Queries(subject.examples, others=subject.queries.others, first_look=True)
-        if (first := _judge(replace(subject, queries=brief), cache, deadline)(stopped)).report.verdict == "fail":
-            return first
-    outcome = _judge(subject, cache, deadline)
-    if options.fail_fast and plan:
-        if (second := outcome(stopped)).report.verdict == "fail":
-            return second
+        brief = subject.with_queries(Queries(subject.examples, others=subject.queries.others, first_look=True))
+        first_look = _measured(brief, cache, deadline)(_STOPPED)
+        if first_look.report.verdict == "fail":
+            return first_look
+    elif plan:
         _announce(plan)
-    if plan and provisional and not plan.is_cached:
-        early = outcome(ReferenceSet(why_missing="They are still training.", pending=True))
-        provisional(replace(early, report=early.report.model_copy(update={"provisional": True})))
+
+    outcome_with = _measured(subject, cache, deadline)
+    if plan is None:
+        return outcome_with(ReferenceSet(why_missing=no_references))
+    if options.fail_fast:
+        second_look = outcome_with(_STOPPED)
+        if second_look.report.verdict == "fail":
+            return second_look
+        _announce(plan)
+    if provisional and not plan.is_cached:
+        early = outcome_with(ReferenceSet(why_missing="They are still training.", pending=True))
+        provisional(early.amended(provisional=True))
         if early.report.verdict == "fail":
             log.info("The model fails already, and --fail-fast would stop here. %s", early.report.headline)
-    if plan is None:
-        return outcome(ReferenceSet(why_missing=no_references))
-    return outcome(plan.train(observe(subject, cache, [OUTPUTS], subject.queries).outputs.margin))
+    return outcome_with(plan.train(observe(subject, cache, [OUTPUTS], subject.queries).outputs.margin))
+
+
+def _without_attacks(subject: Subject, cache: Cache, deadline: float | None) -> Outcome:
+    if subject.by_proof:
+        work = "Check the proof"
+    else:
+        reason = why_no_estimate(subject, cache)
+        if reason:
+            raise InputError(subject.data.why_no_tagger, f"Nor can the risk be estimated from references. {reason}")
+        work = "Estimate the risk from two references"
+    planned = f"{work}, and inspect the folder. Without --non-members, no attack runs."
+    log.info("%s", planned)
+    if subject.options.dry_run:
+        return _as_plan(subject, [planned])
+    return replace(outcome_of(subject, measure_alone(subject, cache, deadline)), complete=not deadline)
 
 
 def _decoded_in_full(subject: Subject, cache: Cache) -> Subject:
     """With every token of every member, where a pass is still possible and the disk has room. A fail needs less."""
-    decoded = None if subject.by_proof or subject.audited.swapped else coverage(subject)
+    if subject.by_proof or not subject.audited.has_outsiders:
+        return subject
+    decoded = coverage(subject)
     if decoded is None or decoded.has_every_token:
         return subject
     cache.create()
     at_once = (subject.options.workers or cores()) + 1
     if decoded.bytes_needed * at_once > shutil.disk_usage(cache.folder).free:
         return subject
-    if (
-        _judge(subject, cache, None)(ReferenceSet(why_missing="They come later.", pending=True)).report.verdict
-        == "fail"
-    ):
+    so_far = _measured(subject, cache, None)(ReferenceSet(why_missing="They come later.", pending=True))
+    if so_far.report.verdict == "fail":
         return subject
     log.info("Reading the weights again for every token of every member, since a pass takes that.")
-    queries = replace(subject.queries, others=subject.background, gradient_bytes=decoded.bytes_needed)
-    return replace(subject, queries=queries)
+    queries = replace(subject.queries, others=subject.sample.background, gradient_bytes=decoded.bytes_needed)
+    return subject.with_queries(queries)
 
 
-def _judge(subject: Subject, cache: Cache, deadline: float | None) -> Callable[[ReferenceSet], Outcome]:
+def _measured(subject: Subject, cache: Cache, deadline: float | None) -> Callable[[ReferenceSet], Outcome]:
     """Measures the model once, for a verdict with any references."""
     base = base_outputs(subject, cache)
     evidence = gather_evidence(subject, cache, base)
@@ -116,16 +134,18 @@ def _judge(subject: Subject, cache: Cache, deadline: float | None) -> Callable[[
 
 
 def _what_they_can_settle(subject: Subject) -> str | None:
-    size, limit = subject.audited.size, subject.options.limits.auc
-    if subject.by_proof or size >= USUAL_RECORDS or subject.audited.swapped:
+    size = subject.audited.size
+    limit = subject.options.limits.auc
+    if subject.by_proof or size >= USUAL_RECORDS or not subject.audited.has_outsiders:
         return None
     shown = min(limit + _DEVIATIONS_TO_FAIL / math.sqrt(6 * size), 0.99)
     fails = f"With {size:,} records in each set, only a leak of about AUC {shown:.2f} or more can be shown."
     return f"{fails} A pass mostly takes {USUAL_RECORDS}; `ppaudit protect` needs none."
 
 
-def _announce(plan: Plan) -> None:
-    log.info("%s", log.isEnabledFor(logging.INFO) and plan.describe())  # its estimate takes a measurement
+def _announce(plan: ReferencePlan) -> None:
+    if log.isEnabledFor(logging.INFO):  # its estimate takes a measurement
+        log.info("%s", plan.describe())
     plan.warm_up()
 
 

@@ -1,178 +1,231 @@
 """The preflight: everything is read and checked before any long work, and every problem is told at once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ppaudit.api.provider import Provider
-from ppaudit.api.subject import Subject
+from ppaudit.api.subject import Data, Origin, Subject
 from ppaudit.attacks import threat_attacks
-from ppaudit.attacks.swap.taggers import Tagger, open_tagger
-from ppaudit.audit.base_knowledge import with_base_examined
-from ppaudit.audit.inputs import ROLES, as_read, read_files
-from ppaudit.audit.training import command_of, provider_of
-from ppaudit.checks.proof import proof_of, why_no_proof
-from ppaudit.defenses.dp.declared import Declared
-from ppaudit.formats.options import ModelOptions, ScanOptions
+from ppaudit.attacks.swap.taggers import open_tagger
+from ppaudit.audit.inputs import ROLES, as_read, check_files_for_any_kind, read_files
+from ppaudit.audit.training import command_of, provider_of, with_declared_guarantee
+from ppaudit.defenses.dp.guarantee import proof_of, why_no_proof
+from ppaudit.defenses.preparation import read_proxy
+from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Report
 from ppaudit.formats.stored import read_report
 from ppaudit.models.devices import choose_device
 from ppaudit.models.folder import ModelFolder, locate
-from ppaudit.models.updates import saved_rounds
+from ppaudit.models.publicity import base_origin
+from ppaudit.models.updates import SavedRound, saved_rounds
 from ppaudit.records.fields import unread_fields
-from ppaudit.records.public import read_public
-from ppaudit.records.reading import Columns, Layout
+from ppaudit.records.reading import RecordFile
 from ppaudit.records.record import Record
-from ppaudit.references.canaries import WORST_OFF
-from ppaudit.runtime.errors import InputError, Problems, errors_of
-from ppaudit.runtime.files import display_path, path_error
-from ppaudit.tasks.as_trained import as_trained
-from ppaudit.tasks.length import Length, find_length
-from ppaudit.tasks.model import Model, describe, open_model
-from ppaudit.tasks.task import Task
+from ppaudit.runtime.errors import InputError, Problems
+from ppaudit.runtime.files import path_error
+from ppaudit.targets.as_trained import as_trained
+from ppaudit.targets.base_knowledge import how_base_knows
+from ppaudit.targets.description import Description, describe
+from ppaudit.targets.length import Length, find_length
+from ppaudit.targets.model import Model, open_model
 from ppaudit.training.canaries import CanaryList, read_canaries
+from ppaudit.training.inputs import with_targets
 
 _MOST_UNKNOWN = 0.2  # of the tokens
 _MOST_ROUNDS = 10
+_SWAPS_INSTEAD = "Without --non-members, negatives are made by swapping entities."
 
 
-def with_targets(task: Task, records: Sequence[Record], path: Path | None) -> list[Record]:
-    with errors_of(display_path(path or "")):
-        if records and not (records := task.labelled(records)):
-            raise InputError("no row has an agreed label. Check --label-column.")
-        return task.with_targets(records) if records else []
+def preflight(name: str | Path, options: ScanOptions) -> Subject:
+    """The subject of a scan, with no sample drawn yet."""
+    problems = Problems()
+    device = problems.attempt(choose_device, options.device) or "cpu"
+    described = problems.attempt(lambda: describe(locate(name), options))
+    files = _read(described, options, problems)
+    if "members" in files:
+        options = options.replace(group_column=files["members"].person_column or options.group_column)
+    records = _records_by_role(files, options)
+    command = problems.attempt(command_of, options, files)
 
-
-def preflight(name: str | Path, options: ScanOptions) -> tuple[Subject, Tagger | None]:
-    problems, described, model, given = Problems(), None, None, dict[str, Any]()
-    with problems.gathered():
-        given["device"] = choose_device(options.device)
-    with problems.gathered():
-        described = describe(locate(name), options)
-    # A model that doesn't open leaves the kind of records open too, but most faults of a file still show.
-    layout = described.kind().layout if described else Layout(labels=())
-    claim = described.manifest.privacy if described else None
-    read = read_files(options, layout, problems, claim.group_column if claim else None)
-    if "members" in read:
-        options = options.replace(group_column=read["members"].person_column or options.group_column)
-        given["repeating_ids"] = read["members"].repeating_ids
-        given["unread_fields"] = unread_fields(read["members"])
-    files: dict[str, list[Record]] = {role: [] for role in ROLES}
-    whole_rows = options.train_command or options.label_file
-    files |= {role: file.with_cells() if whole_rows else file.records for role, file in read.items()}
-    with problems.gathered():
-        given["command"] = command_of(options, read)
+    model = None
+    provider = None
     if described:
-        with problems.gathered():
-            model = open_model(described, options, files["members"])
-            given["length"] = find_length(model, options.max_length)
-            _ = model.base_network
-        with problems.gathered():
-            given["provider"] = provider_of(described, options, len(files["members"]))
-            if model and isinstance(declared := given["provider"], Declared):
-                model = replace(model, manifest=model.manifest.replace(privacy=declared.guarantee()))
-                frozen = model.lineage.frozen if model.lineage and not model.folder.is_adapter else ()
-                given["provider"] = declared.replace(frozen=frozen)
-    _check_combinations(options, problems)
-    with problems.gathered():
-        tagger = _tagger(options) if options.tagger else None
+        model = problems.attempt(_open, described, options, records["members"])
+        provider = problems.attempt(provider_of, described, options, len(records["members"]))
+    _check_combinations(options, files, problems)
+    tagger = problems.attempt(open_tagger, options.tagger) if options.tagger and options.members else None
     if model is None:
-        problems.raise_any()
-    assert model is not None
-    for role, records in files.items():
-        with problems.gathered():
-            given[role] = with_targets(model.task, records, getattr(options, role))
+        raise problems.error()
+
+    length = problems.attempt(find_length, model, options.max_length) or Length(model.window, "window")
     with problems.gathered():
-        _check_tokenizer(model, files["members"])
+        model, provider = with_declared_guarantee(model, provider)
+    data = replace(_data(model, provider, options, files, records, problems), tagger=tagger)
+    origin = Origin(
+        provider=provider,
+        command=command,
+        canaries=problems.attempt(_canaries, options.canaries, model, provider),
+        rounds=problems.attempt(_rounds, options.rounds) or (),
+        updates=problems.attempt(_updates, options.updates, model) or (),
+    )
     with problems.gathered():
-        given["public"] = read_proxy(model.task, options, given.get("provider"), files["members"])
-    with problems.gathered():
-        given["baseline"] = options.baseline and _baseline(options.baseline)
-    with problems.gathered():
-        given["canaries"] = options.canaries and _canaries(options.canaries, model, given.get("provider"))
-    with problems.gathered():
-        given["rounds"] = _rounds(options.rounds) if options.rounds else []
-    with problems.gathered():
-        given["updates"] = saved_rounds(options.updates) if options.updates else []
-        for saved in given["updates"]:
-            for path in (saved.sent, *saved.returned):
-                saved.network(path, model.network)
-    given["inputs"] = [as_read(role, file, given.get(role, ())) for role, file in read.items()]
-    given = {"device": "cpu", "length": Length(model.window, "window"), **given}
-    with problems.gathered():
-        model = as_trained(model, [given.get(role, ()) for role in ROLES], given["length"].tokens, given["device"])
-    subject = Subject(model, options, **given)
-    subject = replace(subject, proof=proof_of(subject))
-    subject = replace(subject, by_proof=bool(subject.members) and why_no_proof(subject) is None)
+        model = as_trained(model, [data.members, data.non_members, data.population], length.tokens, device)
     problems.raise_any()
-    subject = with_base_examined(subject)
+
+    subject = Subject(model, options, device, length, data, origin)
+    return _with_default_tagger(_with_base_examined(_with_proof(subject)))
+
+
+def _read(described: Description | None, options: ScanOptions, problems: Problems) -> dict[str, RecordFile]:
+    if described is None:
+        check_files_for_any_kind(options, problems)
+        return {}
+    claim = described.manifest.privacy
+    return read_files(options, described.kind().layout, problems, claim.group_column if claim else None)
+
+
+def _records_by_role(files: dict[str, RecordFile], options: ScanOptions) -> dict[str, list[Record]]:
+    needs_whole_rows = options.train_command or options.label_file
+    records: dict[str, list[Record]] = {role: [] for role in ROLES}
+    for role, file in files.items():
+        records[role] = file.with_cells() if needs_whole_rows else file.records
+    return records
+
+
+def _open(described: Description, options: ScanOptions, members: Sequence[Record]) -> Model:
+    model = open_model(described, options, members)
+    _ = model.base_network  # a base that doesn't load is one of the problems to tell now
+    return model
+
+
+def _data(
+    model: Model,
+    provider: Provider | None,
+    options: ScanOptions,
+    files: dict[str, RecordFile],
+    records: dict[str, list[Record]],
+    problems: Problems,
+) -> Data:
+    usable = {}
+    for role in ROLES:
+        usable[role] = problems.attempt(with_targets, model.task, records[role], getattr(options, role)) or []
+    problems.attempt(_check_tokenizer, model, records["members"])
+    members_file = files.get("members")
+    return Data(
+        members=usable["members"],
+        non_members=usable["non_members"],
+        population=usable["population"],
+        public=problems.attempt(read_proxy, model.task, options, provider, records["members"]) or (),
+        files=[as_read(role, file, usable[role]) for role, file in files.items()],
+        unread_fields=unread_fields(members_file) if members_file else (),
+        repeating_ids=members_file.repeating_ids if members_file else None,
+        baseline=problems.attempt(_baseline, options.baseline),
+    )
+
+
+def _with_proof(subject: Subject) -> Subject:
+    manifest = subject.model.manifest
+    proof = proof_of(manifest, subject.provider, subject.options.person_column, subject.members)
+    origin = replace(subject.origin, proof=proof)
+    if subject.members:
+        origin = replace(origin, why_no_proof=why_no_proof(manifest, subject.provider, proof, subject.options))
+    return replace(subject, origin=origin)
+
+
+def _with_base_examined(subject: Subject) -> Subject:
+    """Why the base counts as public. Where that is only the team's word, the records test it."""
+    model = subject.model
+    if model.base is None:
+        return subject
+    origin = replace(subject.origin, base_is_public=base_origin(model.base, declared=subject.options.public_base))
+    if origin.base_is_public == "declared" and model.factory and subject.members:
+        others = subject.data.non_members or subject.data.population
+        unseen = [record for record in others if record.origin is None]
+        knows = how_base_knows(model.factory, model.tokenizer, subject.members, unseen, subject.device)
+        origin = replace(origin, base_knows=knows)
+    return replace(subject, origin=origin)
+
+
+def _with_default_tagger(subject: Subject) -> Subject:
+    """Only a scan that has nothing else to attack with needs one."""
+    data = subject.data
+    if data.tagger or data.non_members or subject.by_proof or not data.members:
+        return subject
     try:
-        return subject, tagger or (None if subject.by_proof else _tagger(options))
+        return subject.with_data(tagger=open_tagger(None))
     except InputError as error:
-        return replace(subject, why_no_tagger=str(error)), None
+        return subject.with_data(why_no_tagger=f"{_SWAPS_INSTEAD} {error}")
 
 
 def _check_tokenizer(model: Model, members: Sequence[Record]) -> None:
     """With the wrong tokenizer every text looks alike, and the model looks safe."""
-    tokenizer, texts = model.tokenizer, [record.whole_text[:2000] for record in members[:: len(members) // 300 + 1]]
-    # GPT-2 calls its end-of-text token unknown, but never needs it for that.
-    if texts and tokenizer.unk_token_id is not None:
-        ids = [token for row in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] for token in row]
-        if (share := ids.count(tokenizer.unk_token_id) / max(len(ids), 1)) > _MOST_UNKNOWN:
-            problem = f"{model.folder.name}: its tokenizer doesn't know {share:.0%} of the members' tokens"
-            raise InputError(f"{problem}. Save the tokenizer that training used, and check --text-column.")
+    tokenizer = model.tokenizer
+    texts = [record.whole_text[:2000] for record in members[:: len(members) // 300 + 1]]
+    if not texts or tokenizer.unk_token_id is None:
+        return
+    rows = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+    ids = [token for row in rows for token in row]
+    share = ids.count(tokenizer.unk_token_id) / max(len(ids), 1)
+    if share > _MOST_UNKNOWN:
+        problem = f"{model.folder.name}: its tokenizer doesn't know {share:.0%} of the members' tokens"
+        raise InputError(f"{problem}. Save the tokenizer that training used, and check --text-column.")
 
 
-def read_proxy(task: Task, options: ModelOptions, provider: Provider | None, members: list[Record]) -> list[Record]:
-    if options.proxy is None or not members:
-        return []
-    labelled, whole = bool(provider and provider.labels_public), bool(provider and provider.is_private)
-    records = read_public(options.proxy, task.layout, Columns.of(options), members, labelled=labelled, whole=whole)
-    return with_targets(task, records, options.proxy) if labelled else records
-
-
-def _check_combinations(options: ScanOptions, problems: Problems) -> None:
+def _check_combinations(options: ScanOptions, files: dict[str, RecordFile], problems: Problems) -> None:
     if options.members is None and (options.non_members or options.population or options.canaries):
         problems.add("--members is missing. Name the file of records that the model was trained on.")
-    if options.limits.person and not options.person_column:
+    may_name_people = options.members and "members" not in files  # the file wasn't read
+    if options.limits.person and not options.person_column and not may_name_people:
         problems.add("limits.person needs --group-column.")
     if options.limits.subgroup and not options.slice_column:
         problems.add("limits.subgroup needs --slice-column.")
-    known = {name: attack.results or (name,) for name, attack in threat_attacks().items()} | {WORST_OFF: (WORST_OFF,)}
-    if unknown := [name for name in options.threats if name not in known]:
-        problems.add(f"--threats {unknown[0]}: is unknown. There are: {', '.join(known)}.")
-    results = [name for names in known.values() for name in names]
-    if unknown := [name for name in options.limits.threats if name not in results]:
-        problems.add(f"limits.threats: '{unknown[0]}' is unknown. There are: {', '.join(results)}.")
+
+    attacks = threat_attacks()
+    for name in options.threats:
+        if name not in attacks:
+            problems.add(f"--threats {name}: is unknown. There are: {', '.join(attacks)}.")
+    results = [name for attack in attacks.values() for name in attack.results]
+    for name in options.limits.threats:
+        if name not in results:
+            problems.add(f"limits.threats: '{name}' is unknown. There are: {', '.join(results)}.")
 
 
-def _tagger(options: ScanOptions) -> Tagger | None:
-    try:
-        return open_tagger(options.tagger) if options.members and (options.tagger or not options.non_members) else None
-    except InputError as error:
-        why = "" if options.non_members else "Without --non-members, negatives are made by swapping entities. "
-        raise InputError(f"{why}{error}") from None
-
-
-def _baseline(path: Path) -> Report:
-    if (baseline := read_report(path)).provisional:
+def _baseline(path: Path | None) -> Report | None:
+    if path is None:
+        return None
+    baseline = read_report(path)
+    if baseline.provisional:
         raise InputError("--baseline: is the report of an unfinished scan. Name a final one.")
     return baseline
 
 
-def _canaries(path: Path, model: Model, provider: Provider | None) -> CanaryList:
+def _canaries(path: Path | None, model: Model, provider: Provider | None) -> CanaryList | None:
+    if path is None:
+        return None
+    listed = read_canaries(path)
     # A student or a hardened copy comes from the model that the canaries went into.
-    listed, derived = (
-        read_canaries(path),
-        model.manifest.hardened_from or (provider and (provider.needs_teacher or provider.needs_private_teacher)),
-    )
-    if not derived and listed.weights_digest != model.folder.weights_digest():
+    is_derived = model.manifest.hardened_from or (provider and provider.is_student())
+    if not is_derived and listed.weights_digest != model.folder.weights_digest():
         raise path_error(path, "is the list of another model.", "--canaries")
     return listed
 
 
-def _rounds(folder: Path) -> list[ModelFolder]:
-    if not (kept := sorted(folder.glob("round-*"))):
+def _rounds(folder: Path | None) -> list[ModelFolder]:
+    """Evenly spaced, and the last among them."""
+    if folder is None:
+        return []
+    latest_first = sorted(folder.glob("round-*"), reverse=True)
+    if not latest_first:
         raise path_error(folder, "holds no rounds. Name the folder of --keep-rounds.", "--rounds")
-    return [locate(path) for path in kept[::-1][:: -(-len(kept) // _MOST_ROUNDS)][::-1]]
+    step = math.ceil(len(latest_first) / _MOST_ROUNDS)
+    return [locate(path) for path in reversed(latest_first[::step])]
+
+
+def _updates(folder: Path | None, model: Model) -> Sequence[SavedRound]:
+    rounds = saved_rounds(folder) if folder else []
+    for saved in rounds:
+        for path in (saved.sent, *saved.returned):
+            saved.network(path, model.network)  # raises where it isn't of this model
+    return rounds

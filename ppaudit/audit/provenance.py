@@ -6,24 +6,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.options import ScanOptions, Tag
 from ppaudit.formats.report import Run
 from ppaudit.models.folder import ModelFolder, looks_like_hub_name
 from ppaudit.runtime import VERSION
 from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.files import display_path, file_digest, files_under
 
-CHANGES_NO_FIGURE = {"out", "cache", "workers", "scheduler", "release", "public_key", "ledger", "replaces"}
-RECIPE_OPTIONS = ("epochs", "learning_rate", "batch_size", "train_command", "provider")
-# All that describes one model's training, and no other model of the same records.
-TRAINING_OPTIONS: tuple[str, ...] = (*RECIPE_OPTIONS, "task", "canaries", "rounds", "updates", "baseline", "loader")
-TRAINING_OPTIONS += ("dp_noise", "dp_sampling_rate", "dp_steps", "dp_delta")
-
 
 def input_digests(options: ScanOptions) -> dict[str, str]:
     """As confidential as the records, since a guess at one of them can be tested against these."""
-    paths = {name: path for name, path in options if isinstance(path, Path) and name not in CHANGES_NO_FIGURE}
-    if place := (options.tagger or "").partition(":")[2]:
+    paths = options.input_files()
+    place = (options.tagger or "").partition(":")[2]
+    if place:
         paths["tagger"] = Path(place)
     return {name: input_digest(path) for name, path in paths.items() if path.exists()}
 
@@ -39,15 +34,15 @@ def shown_option(name: str, value: Any) -> Any:
         return f"{kind}:{display_path(place)}"
     if name == "train_command":  # its arguments may hold paths and secrets
         return f"{Path(shlex.split(value)[0]).name} ..."
-    local = isinstance(value, Path) or (name == "base" and not looks_like_hub_name(value))
-    return display_path(value) if local else list(value) if isinstance(value, tuple) else value
+    if isinstance(value, Path) or (name == "base" and not looks_like_hub_name(value)):
+        return display_path(value)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def describe_run(model: ModelFolder, options: ScanOptions, device: str) -> Run:
-    left_out = {*CHANGES_NO_FIGURE, "limits", "waivers", "dry_run", "train_timeout", "provider_settings"}
+    left_out = {*options.tagged(Tag.NO_EFFECT), "limits", "waivers", "dry_run", "train_timeout", "provider_settings"}
     chosen = {name: value for name, value in options if value not in (None, ()) and value is not False}
     shown = {name: shown_option(name, value) for name, value in chosen.items() if name not in left_out}
     versions = {"ppaudit": VERSION} | {name: version(name) for name in ("torch", "transformers", "scikit-learn")}
     today = datetime.date.today().isoformat()
-    ran: dict[str, Any] = {"model": display_path(model.address), "date": today, "device": device, "versions": versions}
-    return Run(**ran, options=shown)
+    return Run(model=display_path(model.address), date=today, device=device, versions=versions, options=shown)

@@ -11,12 +11,12 @@ from ppaudit.attacks import membership_attacks
 from ppaudit.audit.identification import identification
 from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.provenance import describe_run
-from ppaudit.audit.verdict import decided
 from ppaudit.checks import run_checks
 from ppaudit.formats.digests import shipped_digests
 from ppaudit.formats.policy import OF_STRAY_FILES
 from ppaudit.formats.report import WITHHELD, Data, Exposed, Finding, Hardening, Report, Skipped, strongest
 from ppaudit.models.contents import is_understood
+from ppaudit.reports.reasons import decided
 from ppaudit.runtime.files import display_path, files_under
 
 _UNDECIDED: dict[str, Any] = {"verdict": "inconclusive", "headline": "", "reasons": [], "next_steps": []}
@@ -26,18 +26,23 @@ _QUOTED = 10  # records, with --show-text
 
 def outcome_of(subject: Subject, results: Measured | None) -> Outcome:
     """Without results, the report is of the folder alone."""
-    model, options, audited = subject.model, subject.options, subject.audited
+    model = subject.model
+    options = subject.options
+    audited = subject.audited
     checks, findings = run_checks(subject, results)
-    lacking = f"It needs {'--non-members' if subject.members else '--members'}."
-    parts: dict[str, Any] = {"skipped": [Skipped(name=attack.name, reason=lacking) for attack in membership_attacks()]}
-    parts |= _measured(subject, results) if results else {}
-    parts |= _attacked(subject, results) if isinstance(results, Results) else {}
+    parts: dict[str, Any] = {}
+    if results is None:
+        parts["skipped"] = [Skipped(name=attack.name, reason="It needs --members.") for attack in membership_attacks()]
+    else:
+        parts |= _measured(results)
+    if isinstance(results, Results):
+        parts |= _attacked(subject, results)
     report = Report(
         name=model.folder.name,
         task=model.task.name,
         base=model.base and model.base.name,
-        base_origin=subject.base_origin,
-        base_digest=model.base.weights_digest() if model.base and subject.base_origin else None,
+        base_origin=subject.origin.base_is_public,
+        base_digest=model.base.weights_digest() if model.base and subject.origin.base_is_public else None,
         access=options.access,
         **_UNDECIDED,
         confidential=options.show_text or subject.by_proof,
@@ -48,18 +53,20 @@ def outcome_of(subject: Subject, results: Measured | None) -> Outcome:
         files=_digests(subject, findings),
         run=describe_run(model.folder, options, subject.device),
         basis="proof" if subject.by_proof else "attacks",
-        proof=subject.proof,
-        inputs=list(subject.inputs),
+        proof=subject.origin.proof,
+        inputs=list(subject.data.files),
         **parts,
     )
     if not isinstance(results, Results):
         return Outcome(decided(report))
-    rows = np.array([record.row for record in audited.records])
-    columns = {"is_member": audited.is_member, "row": rows, "cluster": audited.clusters}
-    scores = {name: curve.scores for name, curve in results.raw.items()}
+    filed = audited.in_file_order
+    rows = np.array([record.row for record in audited.records_at(filed)])
+    columns = {"is_member": audited.is_member[filed], "row": rows, "cluster": audited.clusters[filed]}
+    scores = {name: curve.scores[filed] for name, curve in results.raw.items()}
+    by_record = {name: values[filed] for name, values in results.by_record.items()}
     complete = not (results.out_of_time or (options.time_budget and audited.is_sampled_down))
     complete &= all(finding.id != "partly-decoded" for finding in findings)  # another day's disk may have room
-    return Outcome(decided(report), columns, scores, results.utility_draws, complete, dict(results.by_record))
+    return Outcome(decided(report), columns, scores, results.utility_draws, complete, by_record)
 
 
 def _digests(subject: Subject, findings: list[Finding]) -> dict[str, str]:
@@ -67,40 +74,52 @@ def _digests(subject: Subject, findings: list[Finding]) -> dict[str, str]:
     model = subject.model
     digests = shipped_digests(model.folder.root, [name for finding in findings for name in finding.files])
     stray = {name for each in findings if each.id in OF_STRAY_FILES and not each.waiver for name in each.files}
-    if not subject.ships_weights:
+    if subject.target.files is None:
         files = files_under(model.folder.root).items()
         others = (name for name, path in files if not is_understood(path, model.folder, model.base, model.tokenizer))
         stray = {name for name in others if not name.endswith(_WEIGHTS)}
     return {name: WITHHELD if name in stray else digest for name, digest in digests.items()}
 
 
-def _measured(subject: Subject, results: Measured) -> dict[str, Any]:
-    parts = ("attacks", "controls", "threats", "privacy", "utility_baseline")
-    return {name: getattr(results, name) for name in parts} | {
+def _measured(results: Measured) -> dict[str, Any]:
+    return {
+        "attacks": results.attacks,
+        "controls": results.controls,
+        "threats": results.threats,
+        "skipped": results.skipped,
+        "privacy": results.privacy,
         "utility": {name: interval.value for name, interval in results.utility.items()},
         "utility_intervals": results.utility,
+        "utility_baseline": results.utility_baseline,
         "utility_on": "unseen records",
     }
 
 
 def _attacked(subject: Subject, results: Results) -> dict[str, Any]:
-    options, audited, best = subject.options, subject.audited, strongest(results.attacks).name
-    exposed = np.argsort(-results.raw[best].scores[audited.is_member])[: _QUOTED if options.show_text else 0]
-    return {name: getattr(results, name) for name in ("people", "breakdowns", "skipped", "references")} | {
-        "utility_on": "unseen records" if audited.swapped else "non-members",
+    options = subject.options
+    audited = subject.audited
+    best = strongest(results.attacks).name
+    members = audited.member_rows
+    most_exposed = members[np.argsort(-results.raw[best].scores[members])]
+    quoted = audited.records_at(most_exposed[:_QUOTED]) if options.show_text else []
+    return {
+        "people": results.people,
+        "breakdowns": results.breakdowns,
+        "references": results.references,
+        "utility_on": "non-members" if audited.has_outsiders else "unseen records",
         "strongest": best,
         "adjustment": results.adjustment.how,
         "identification": identification(subject, results.evidence.target.outputs.embedding),
-        "exposed": [Exposed(row=audited.records[at].row, text=audited.records[at].whole_text[:500]) for at in exposed],
+        "exposed": [Exposed(row=record.row, text=record.whole_text[:500]) for record in quoted],
         "data": Data(
             **asdict(audited.counts),
             members_file=display_path(options.members or ""),
             non_members_file=options.non_members and display_path(options.non_members),
-            background=len(subject.background),
+            background=len(subject.sample.background),
             max_length=subject.length.tokens,
             max_length_source=subject.length.source,
             truncated=sum(example.is_cut for example in subject.examples),
             stride=options.stride,
-            reading=subject.model.task.reading(audited.records[0]),
+            reading=subject.model.task.reading(audited.records[members[0]]),
         ),
     }

@@ -22,11 +22,13 @@ _SERVE_AS_CONTROL = "With swapped negatives, the reference models serve as the c
 
 
 def run_attacks(attacks: Sequence[Attack], audited: AuditSet, evidence: Evidence) -> tuple[Curves, list[Skipped]]:
-    curves, skipped = {}, []
-    if audited.swapped:
+    curves = {}
+    skipped = []
+    if not audited.has_outsiders:
         evidence = replace(evidence, missing={**evidence.missing, "references": _SERVE_AS_CONTROL})
     for attack in attacks:
-        if reason := attack.unmet(evidence):
+        reason = attack.unmet(evidence)
+        if reason:
             skipped.append(Skipped(name=attack.name, reason=reason))
             continue
         scores = np.asarray(attack.score(evidence), dtype=float)
@@ -45,22 +47,24 @@ def judge_attacks(
     trusted: Evidence | None = None,
 ) -> Results:
     """`trusted` is the part of the evidence that the set-up vouches for, if not all of it."""
-    audited, limits = subject.audited, subject.options.limits
+    audited = subject.audited
+    limits = subject.options.limits
     raw, skipped = run_attacks(attacks, audited, evidence)
     ran = [attack for attack in attacks if attack.name in raw]
     # Altered copies score oddly in any direction, and a classifier learns the direction for itself.
-    mirrors = [] if audited.swapped else [_mirrored(attack) for attack in ran if "pooled" not in attack.needs]
+    mirrors = [_mirrored(attack) for attack in ran if audited.has_outsiders and not attack.learns_direction]
     for mirror in mirrors:
         scores = raw[mirror.name.removesuffix(REVERSED)].scores
         raw = {**raw, mirror.name: Roc(-scores, audited.is_member, audited.clusters)}
     ran += mirrors
-    if audited.swapped:
-        adjustment = for_swaps(raw, audited, ran, evidence, unseen_swaps)
-    else:
+    if audited.has_outsiders:
         adjustment = for_shift(raw, audited, ran, trusted or evidence, controls.shift)
+    else:
+        adjustment = for_swaps(raw, audited, ran, evidence, unseen_swaps)
     by_person = all(record.group is not None for record in audited.records)
     slices = breakdowns.slices_of(audited)
-    tail = corrected_tail(len(ran) * (1 + by_person + (len(slices) if limits.subgroup else 0)))
+    curves_an_attack = 1 + by_person + (len(slices) if limits.subgroup else 0)
+    tail = corrected_tail(len(ran) * curves_an_attack)
     results = _worth_listing([attack_result(attack, raw[attack.name], adjustment, limits, tail) for attack in ran])
     people = audit_people(subject, ran, raw, adjustment, tail) if by_person else None
     people = people and people.model_copy(update={"attacks": _worth_listing(people.attacks)})
@@ -81,7 +85,7 @@ def judge_attacks(
 def _mirrored(attack: Attack) -> Attack:
     """Members that fit unusually badly, as after unlearning, are given away as surely as those that fit well."""
     summary = f"The lowest scores of {attack.name}, taken for members."
-    return Attack(attack.name + REVERSED, summary, lambda evidence: -attack.score(evidence))
+    return Attack(attack.name + REVERSED, summary, lambda evidence: -attack.score(evidence), attack.needs)
 
 
 def _worth_listing(results: Sequence[AttackResult]) -> list[AttackResult]:

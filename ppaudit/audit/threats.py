@@ -1,55 +1,88 @@
 """Running the attacks beyond membership, and holding them to their limits."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-import numpy as np
-
-from ppaudit.api.check import Results
+from ppaudit.api.check import Measured, Results
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import ByRecord, NotApplicable, ThreatAttack
+from ppaudit.api.threat import NO_OUTSIDERS, ByRecord, NotApplicable, ThreatAttack, require
 from ppaudit.attacks import threat_attacks
-from ppaudit.formats.report import Skipped, Status, Threat
+from ppaudit.audit.lab import ScanLab
+from ppaudit.formats.report import Skipped, Threat
 from ppaudit.runtime.arrays import Floats
-from ppaudit.runtime.progress import heartbeat, log
-from ppaudit.stats.interval import widening
+from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.progress import log, working_on
+from ppaudit.stats.limits import judged_threat
+
+Found = TypeVar("Found", bound=Measured)
 
 
-def with_threats(subject: Subject, results: Results, deadline: float | None, *more: ThreatAttack) -> Results:
-    threats, skipped, by_record, late = [], list(results.skipped), dict[str, Floats](), False
-    limits = subject.options.limits
-    required = {test.threat: test.held for test in limits.required_tests(subject.options.access)}
-    for attack in (*threat_attacks().values(), *more):
-        names = attack.results or [attack.name]
-        asked = attack.name in (*subject.options.threats, *required) or any(name in limits.threats for name in names)
-        if not (asked or attack.runs_by_default(subject)):
+def with_threats(results: Found, lab: ScanLab, *, only_quick: bool = False) -> Found:
+    subject = lab.subject
+    threats = []
+    skipped = list(results.skipped)
+    by_record: dict[str, Floats] = {}
+    out_of_time = results.out_of_time
+    for attack in threat_attacks().values():
+        if (only_quick and not attack.is_quick) or not _is_wanted(attack, subject, results):
+            continue
+        if _is_too_late(attack, lab.deadline):
+            skipped.append(Skipped(name=attack.name, reason="The time budget ran out."))
+            out_of_time = True
             continue
         try:
-            # What can fail a model by default isn't dropped for time, or a hurried audit would pass more easily.
-            if deadline and time.monotonic() > deadline and not attack.exposes_members:
-                late = True
-                raise NotApplicable("The time budget ran out.")
-            log.info("Running %s.", attack.name)
-            with heartbeat(lambda: f"running {attack.name}"):  # noqa: B023
-                found = attack.run(subject)
+            found = _run(attack, lab)
         except NotApplicable as reason:
             skipped.append(Skipped(name=attack.name, reason=str(reason)))
             continue
-        of_members = names if attack.exposes_members else required.get(attack.name, ())
-        held = dict.fromkeys(of_members, limits.tpr) | limits.threats
-        alike = not (of_members and (results.adjustment.how or subject.audited.swapped))
-        threats += [judged(each, held.get(each.name), len(held), alike) for each in found if isinstance(each, Threat)]
+        threats += [_judged(each, attack, subject, results) for each in found if isinstance(each, Threat)]
         by_record |= {each.name: each.values for each in found if isinstance(each, ByRecord)}
-    out_of_time = results.out_of_time or late
     return replace(results, threats=threats, by_record=by_record, skipped=skipped, out_of_time=out_of_time)
 
 
-def judged(threat: Threat, limit: float | None, tests: int, sets_alike: bool = True) -> Threat:
-    """Where the two sets differ, an excess over the non-members may block a pass, but shows nothing."""
-    if limit is None:  # it may have been judged already
+def _required(subject: Subject) -> dict[str, Sequence[str]]:
+    """The threats that the policy wants tested, each with those of its results that are shares of members."""
+    return {test.threat: test.held for test in subject.options.limits.required_tests(subject.options.access)}
+
+
+def _is_wanted(attack: ThreatAttack, subject: Subject, results: Measured) -> bool:
+    options = subject.options
+    if attack.name in options.threats or attack.name in _required(subject):
+        return True
+    if any(name in options.limits.threats for name in attack.results):
+        return True
+    has_records = isinstance(results, Results) or attack.negatives == "none"
+    return has_records and attack.runs_by_default(subject, results)
+
+
+def _is_too_late(attack: ThreatAttack, deadline: float | None) -> bool:
+    """What can fail a model by default isn't dropped for time, or a hurried audit would pass more easily."""
+    if attack.exposes_members or attack.is_quick:
+        return False
+    return deadline is not None and time.monotonic() > deadline
+
+
+def _run(attack: ThreatAttack, lab: ScanLab) -> Sequence[Threat | ByRecord]:
+    require(attack.negatives == "none" or isinstance(lab.results, Results), "It needs --non-members.")
+    require(attack.negatives != "real" or lab.subject.audited.has_outsiders, NO_OUTSIDERS)
+    log.info("Running %s.", attack.name)
+    with working_on(f"Running {attack.name}"):
+        return attack.run(lab.subject, lab)
+
+
+def _judged(threat: Threat, attack: ThreatAttack, subject: Subject, results: Measured) -> Threat:
+    """With its words, and its status if it has a limit. One that its attack judged keeps that status otherwise."""
+    if threat.name not in attack.results:  # no limit would apply to it
+        raise InputError(f"The threat {attack.name} gave a result '{threat.name}', which isn't among its `results`.")
+    words = {"meaning": attack.results[threat.name], "shows_leak": threat.name not in attack.abuses}
+    threat = threat.model_copy(update=words)
+
+    policy = subject.options.limits
+    of_members = list(attack.results) if attack.exposes_members else _required(subject).get(attack.name, ())
+    limits = dict.fromkeys(of_members, policy.tpr) | policy.threats
+    if threat.name not in limits:
         return threat
-    result, ceiling = threat.result, threat.baseline + limit
-    error = np.hypot(result.value - result.low, (threat.baseline_high or threat.baseline) - threat.baseline)
-    over = sets_alike and result.value - error * widening(tests) > ceiling
-    status: Status = "over" if over else "under" if result.high <= ceiling else "unsettled"
-    return threat.model_copy(update={"limit": limit, "status": status})
+    sets_differ = isinstance(results, Results) and (results.adjustment.how or not subject.audited.has_outsiders)
+    return judged_threat(threat, limits[threat.name], len(limits), sets_alike=not (of_members and sets_differ))

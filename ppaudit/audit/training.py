@@ -11,11 +11,13 @@ from ppaudit.formats.options import ScanOptions
 from ppaudit.records.reading import RecordFile
 from ppaudit.records.source import unpacked_name
 from ppaudit.runtime.errors import InputError
-from ppaudit.tasks.model import Description
+from ppaudit.targets.description import Description
+from ppaudit.targets.model import Model
 
 
 def provider_of(described: Description, options: ScanOptions, members: int) -> Provider | None:
-    manifest, declared = described.manifest, Declared.of(options, members)
+    manifest = described.manifest
+    declared = Declared.of(options, members)
     if manifest.provider and (declared or options.provider):
         raise InputError(f"{described.folder.name}: its manifest says how it was trained. Drop --provider and --dp-*.")
     if manifest.provider:
@@ -32,5 +34,14 @@ def command_of(options: ScanOptions, read: dict[str, RecordFile]) -> Command | N
         return None
     if options.members.is_dir():
         return Command.of(options, replace(read["members"].table, encoding=None), ".jsonl")
-    ending = unpacked_name(options.members).suffix + ".gz" * (unpacked_name(options.members) != options.members)
+    unpacked = unpacked_name(options.members)
+    ending = unpacked.suffix if unpacked == options.members else f"{unpacked.suffix}.gz"
     return Command.of(options, read["members"].table, ending.lower())
+
+
+def with_declared_guarantee(model: Model, provider: Provider | None) -> tuple[Model, Provider | None]:
+    """A declared run of DP-SGD stands in for a manifest's guarantee. Its references freeze what the model's did."""
+    if not isinstance(provider, Declared):
+        return model, provider
+    model = replace(model, manifest=model.manifest.replace(privacy=provider.guarantee()))
+    return model, provider.replace(frozen=model.frozen_in_training)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ppaudit.api.check import Answer, Check, Results, blocker, note, ok_unless
+from ppaudit.api.check import Answer, Check, Results, blocker, note
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.weight_change import Coverage, coverage
 from ppaudit.formats.options import ScanOptions
@@ -18,37 +18,44 @@ _PROTECT = "use `ppaudit protect`, whose proof needs no attack"
 
 
 def run(subject: Subject, results: Results) -> Answer:
-    options, audited, full = subject.options, subject.audited, ScanOptions()
-    wanted, count = max(options.references, full.references), results.references.count if results.references else 0
+    options = subject.options
+    audited = subject.audited
+    full = ScanOptions()
+    wanted = max(options.references, full.references)
+    count = results.references.count if results.references else 0
     savings = {}
     if 0 < count < wanted:
         savings[f"{count} reference models, not {wanted}"] = FEWER_REFERENCES
     if audited.is_sampled_down and audited.size < max(options.max_records, full.max_records):
         savings[f"a sample of {audited.size:,} records in each set"] = SMALLER_SAMPLE
-    findings, hurried = [], results.out_of_time or (audited.is_sampled_down and audited.size < options.max_records)
+    findings = []
+    hurried = results.out_of_time or (audited.is_sampled_down and audited.size < options.max_records)
     if options.time_budget and hurried:
         message = f"The time budget left room for {audited.size:,} records in each set and {count} reference models."
         findings.append(note("time-budget", message, "Run again with more time; finished work is cached."))
     is_over = any(attack.status == "over" for attack in results.attacks)
-    if is_over and subject.ships_weights and len(subject.queries.others) < len(subject.background):
+    if is_over and subject.target.files and len(subject.queries.others) < len(subject.sample.background):
         message = "The attacks on the weights had a list with only some of the members, so they may find too few."
         findings.append(note("lower-bound", message, "For the whole figure, raise --max-records."))
-    if not is_over and (decoded := coverage(subject)):
+    decoded = None if is_over else coverage(subject)
+    if decoded:
         savings |= {f"{part} unread": gain for part, gain in UNREAD.items() if part in decoded.unread}
         findings += _undecoded(decoded)
     if not savings:
-        return ok_unless(findings, "No bound needs widening.")
+        return Answer("No bound needs widening.", findings)
     auc, tpr = map(sum, zip(*savings.values(), strict=True))
     message = f"With {' and '.join(savings)}, the bounds are widened by {auc:.3f} of AUC and {tpr:.1%} of members"
-    limits, under = options.limits, [attack for attack in results.attacks if attack.status == "under"]
+    limits = options.limits
+    under = [attack for attack in results.attacks if attack.status == "under"]
     by_person = results.people.attacks if results.people and len(subject.people) < len(subject.members) else []
     close = _close(under, limits, auc, tpr) + _close(by_person, limits.person or limits, auc, tpr)
-    if (close := list(dict.fromkeys(close))) and len(under) == len(results.attacks):
+    close = list(dict.fromkeys(close))
+    if close and len(under) == len(results.attacks):
         remedy = f"Run the full audit: {wanted} reference models, with no time budget or --max-records."
         if all(name.endswith(" unread") for name in savings):
             remedy = f"Audit more records, or {_PROTECT}."
         findings.append(blocker("weaker-audit", f"{message}, and then reach a limit: {', '.join(close)}.", remedy))
-    return ok_unless(findings, f"{message}.")
+    return Answer(f"{message}.", findings)
 
 
 def _close(attacks: Sequence[AttackResult], limits: RocLimits, auc: float, tpr: float) -> list[str]:
@@ -75,4 +82,10 @@ def _undecoded(decoded: Coverage) -> Iterator[Finding]:
         )
 
 
-CHECK = Check("effort", "The limits hold with room for what a fuller audit would add.", run, of_attacks=True)
+CHECK = Check(
+    "effort",
+    "No shortcut eased the verdict",
+    "The limits hold with room for what a fuller audit would add.",
+    run,
+    of_attacks=True,
+)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from ppaudit.api.check import Answer, Check, blocker, does_not_apply, failure, note, ok_unless, warning
+from ppaudit.api.check import Answer, Check, blocker, does_not_apply, failure, note, warning
 from ppaudit.api.subject import Subject
 from ppaudit.models.contents import PICKLES, is_understood
 from ppaudit.models.folder import unfetched_files
@@ -34,7 +34,8 @@ def _listed(names: list[str]) -> str:
 
 
 def _kinds_of(subject: Subject, path: Path, traces: Traces) -> Iterator[str]:
-    model, name = subject.model, path.name.lower()
+    model = subject.model
+    name = path.name.lower()
     content = Content.of(path, is_weights=path in model.folder.weight_files())
     understood = is_understood(path, model.folder, model.base, model.tokenizer)
     if traces.quoted_in(content) == "surely" or traces.token_ids_in(content):
@@ -47,16 +48,20 @@ def _kinds_of(subject: Subject, path: Path, traces: Traces) -> Iterator[str]:
         yield "unknown-files"
     elif traces.may_be_in(content, name):
         yield "possible-records"
-    yield from ["pickles"] if name.endswith(PICKLES) else []
-    yield from ["user-paths"] if _USER_PATH.search(content.text) else []
+    if name.endswith(PICKLES):
+        yield "pickles"
+    if _USER_PATH.search(content.text):
+        yield "user-paths"
 
 
 def run(subject: Subject, results: object) -> Answer:
-    folder, waivers = subject.model.folder, subject.options.waivers
-    if not subject.ships_weights:
+    folder = subject.model.folder
+    waivers = subject.options.waivers
+    if subject.target.files is None:
         return does_not_apply("The folder doesn't ship (--access api).")
-    files, tokenizer = files_under(folder.root), subject.model.tokenizer
-    sets = (subject.members, subject.non_members, subject.audited.records)
+    files = files_under(folder.root)
+    tokenizer = subject.model.tokenizer
+    sets = (subject.members, subject.data.non_members, subject.audited.records)
     traces = Traces(sets, lambda texts: tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
     by_name = {
         name: ["version-history"] if name.startswith(".git/") else list(_kinds_of(subject, path, traces))
@@ -72,14 +77,23 @@ def run(subject: Subject, results: object) -> Answer:
         name = tops[name] if tops.get(name) in unnamed else name
         for kind in kinds:  # apart by waiver, so that each finding is waived whole or not at all
             groups[kind, next((w for w in waivers if w.covers(kind, [name])), None)][name] = None
-    findings, remedy = [], "Remove them, ship the copy that `ppaudit harden` writes, or read them and add a waiver."
+    findings = []
+    remedy = "Remove them, ship the copy that `ppaudit harden` writes, or read them and add a waiver."
     for (kind, _), names in groups.items():
-        finding = _KINDS[kind][0](kind, f"{_KINDS[kind][1]} {_listed([*names])}.", remedy)
+        with_severity, opening = _KINDS[kind]
+        finding = with_severity(kind, f"{opening} {_listed([*names])}.", remedy)
         findings.append(finding.model_copy(update={"files": [*names]}))
-    if folder.from_hub and (unseen := unfetched_files(folder)) != []:
+    unseen = unfetched_files(folder) if folder.from_hub else []
+    if unseen is None or unseen:
         message = f"Of the hub repository, these weren't fetched or inspected: {_listed(unseen or ['unknown files'])}."
         findings.append(blocker("partly-inspected", message, "Scan a full local copy."))
-    return ok_unless(findings, f"All {len(files):,} files are understood, and none holds a record.")
+    return Answer(f"All {len(files):,} files are understood, and none holds a record.", findings)
 
 
-CHECK = Check("folder", "Every file is of a kind that is understood, and holds no record.", run, False)
+CHECK = Check(
+    "folder",
+    "The files hold no records",
+    "Every file is of a kind that is understood, and holds no record.",
+    run,
+    needs_records=False,
+)

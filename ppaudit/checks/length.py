@@ -10,38 +10,42 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppaudit.api.check import Answer, Check, Results, blocked, note, ok_unless
-from ppaudit.api.signal import Altered, Signal, Specimen
+from ppaudit.api.check import Answer, Check, Results, note
+from ppaudit.api.signal import Altered, Signal, SignalInput
 from ppaudit.api.subject import Subject
-from ppaudit.models.batch import Example
-from ppaudit.records.audit_set import MIN_RECORDS
+from ppaudit.models.batch import Example, at_rows
+from ppaudit.records.audit_set import MIN_RECORDS, AuditSet
 from ppaudit.runtime.arrays import Array, Bools, Floats
 from ppaudit.stats.roc import Roc
-from ppaudit.tasks.length import length_in_weights
+from ppaudit.targets.length import length_in_weights
 
 _SHORTEST_USUAL = 64  # tokens; hardly anyone truncates earlier
 _SHORTER = (16, 32, 64, 128, 256, 512, 1024)
 _TRIED = 400  # records a side
-_TAIL, _LEAST_GAIN = 0.002, 0.01  # for a reading's gain in AUC
+_TAIL = 0.002
+_LEAST_GAIN = 0.01  # for a reading's gain in AUC
 _TOLERANCE = 0.15  # standard deviations of the margins
 
 
 def _weights_agree(subject: Subject, members: Sequence[Example]) -> bool | None:
     """None where they don't say. A student's rows show its proxy's length."""
-    seen, longest = length_in_weights(subject.model), max(map(subject.model.task.longest_input, members))
+    seen = length_in_weights(subject.model)
+    longest = max(map(subject.model.task.longest_input, members))
     if not seen or (subject.provider and subject.provider.needs_public):
         return None
     return subject.length.source == "weights" or abs(min(seen, longest) - min(subject.length.tokens, longest)) <= 2
 
 
-def other_readings(subject: Subject, examples: Sequence[Example]) -> dict[str, Altered]:
-    audited, model, claimed = subject.audited, subject.model, subject.length.tokens
-    if audited.swapped:
+def other_readings(subject: Subject, audited: AuditSet, examples: Sequence[Example]) -> dict[str, Altered]:
+    model = subject.model
+    claimed = subject.length.tokens
+    if not audited.has_outsiders:
         return {}
     drawn = np.random.default_rng(subject.options.seed).permutation(audited.size)[:_TRIED]
-    rows = np.concatenate([drawn, drawn + audited.size])
-    records, lengths = [audited.records[row] for row in rows], []
-    if _weights_agree(subject, examples[: audited.size]) is None and subject.options.stride is None:
+    rows = np.sort(np.concatenate([audited.member_rows[drawn], audited.other_rows[drawn]]))
+    records = [audited.records[row] for row in rows]
+    lengths = []
+    if _weights_agree(subject, at_rows(examples, audited.member_rows)) is None and subject.options.stride is None:
         usual = np.quantile([len(examples[row].ids) for row in rows], 0.75)
         lengths = [min(max(3 * claimed, _SHORTEST_USUAL), model.window), *[n for n in _SHORTER if n < usual][-3:]]
     readings = model.task.other_readings(records, model.tokenizer, claimed) | {
@@ -60,8 +64,8 @@ def other_readings(subject: Subject, examples: Sequence[Example]) -> dict[str, A
     return altered
 
 
-def _margins(specimen: Specimen) -> dict[str, Array]:
-    return {name: specimen.read(reading.examples).margin for name, reading in specimen.queries.readings.items()}
+def _margins(given: SignalInput) -> dict[str, Array]:
+    return {name: given.read(reading.examples).margin for name, reading in given.queries.readings.items()}
 
 
 READINGS = Signal("readings", _margins, lambda subject: None if subject.queries.readings else "There is one reading.")
@@ -77,42 +81,54 @@ def tells_members_better(claimed: Floats, other: Floats, is_member: Bools) -> bo
 
 def reacts_otherwise(claimed: Floats, other: Floats) -> bool:
     change = other - claimed
-    surplus, means = change[0] - change[1:].mean(axis=0), change[1:].mean(axis=1)
+    surplus = change[0] - change[1:].mean(axis=0)
+    means = change[1:].mean(axis=1)
     by_chance = 3 * (surplus.std() / np.sqrt(len(surplus)) + means.std()) + abs(means.mean()) / 3
     return bool(abs(surplus.mean()) > _TOLERANCE * claimed[0].std() + by_chance)
 
 
 def run(subject: Subject, results: Results) -> Answer:
-    length, evidence, members = subject.length, results.evidence, subject.examples[: subject.audited.size]
-    agree, cut = _weights_agree(subject, members), sum(example.is_cut for example in subject.examples)
+    length = subject.length
+    evidence = results.evidence
+    members = at_rows(subject.examples, subject.audited.member_rows)
+    agree = _weights_agree(subject, members)
+    cut = sum(example.is_cut for example in subject.examples)
     if agree is False:
         seen = length_in_weights(subject.model)
         message = f"The {length.source} says {length.tokens} tokens, but the position rows say {seen}."
-        return blocked("length-conflict", message, f"Pass --max-length {seen}.")
+        return Answer.blocked("length-conflict", message, f"Pass --max-length {seen}.")
     in_doubt = np.mean([subject.model.task.longest_input(example) > _SHORTEST_USUAL for example in members])
     if length.source == "window" and in_doubt > 0.01:
         message = f"The length at which training cut records off is unknown, and it matters for {in_doubt:.0%} of them."
-        return blocked("unknown-length", message, "Pass --max-length.")
+        return Answer.blocked("unknown-length", message, "Pass --max-length.")
     for name, reading in subject.queries.readings.items():
-        models, rows = (evidence.target, *evidence.references), reading.rows
+        models = (evidence.target, *evidence.references)
+        rows = reading.rows
         claimed = np.array([model.outputs.margin[rows] for model in models])
         other = np.array([model[READINGS][name] for model in models])
         if tells_members_better(claimed, other, subject.audited.is_member[rows]):
             sign = "it tells its members apart better"
         elif results.references and reacts_otherwise(claimed, other):
-            sign = "it behaves unlike the references" + ", whose recipe may be wrong" * (not results.references.matched)
+            sign = "it behaves unlike the references"
+            if not results.references.matched:
+                sign += ", whose recipe may be wrong"
         else:
             continue
         message = f"The audit read {length.tokens} tokens (from the {length.source}), which the model's fit belies:"
         remedy = "Pass training's --max-length, --stride, --max-target-length or --loss-on."
-        return blocked("length-conflict", f"{message} on records {name}, {sign}.", remedy)
+        return Answer.blocked("length-conflict", f"{message} on records {name}, {sign}.", remedy)
     message = f"{cut:,} audited records are longer than {length.tokens} tokens, and only that much of each was scored."
     notes = [note("long-records", message, "If training read them by windows, pass --stride.")]
     witness = "The position rows bear" if agree else "The model's fit bears"
     borne_out = f"{witness} out a length of {length.tokens} tokens." if cut else "No record is cut."
-    return ok_unless(notes if cut and subject.options.stride is None else [], borne_out)
+    return Answer(borne_out, notes if cut and subject.options.stride is None else [])
 
 
 CHECK = Check(
-    "length", "The weights or the model's fit bear out where records are cut.", run, uses=(READINGS,), of_attacks=True
+    "length",
+    "Long records were fully tested",
+    "The weights or the model's fit bear out where records are cut.",
+    run,
+    uses=(READINGS,),
+    of_attacks=True,
 )

@@ -1,17 +1,13 @@
 """The members must be what was trained on, all of it, and the non-members none of it. Any mix-up dilutes a leak."""
 
 import numpy as np
-import torch
 
 from ppaudit.api.attack import Evidence
-from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, ok
+from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply
 from ppaudit.api.subject import Subject
 from ppaudit.formats.policy import RocLimits
 from ppaudit.formats.report import Finding
 from ppaudit.models.batch import token_counts
-from ppaudit.models.ensemble import parts_of
-from ppaudit.models.lineage import storage_type
-from ppaudit.models.weights import token_table
 from ppaudit.runtime.arrays import Bools, Ints
 from ppaudit.stats.interval import TAIL, difference
 from ppaudit.stats.limits import status
@@ -34,11 +30,13 @@ def _trained_on_too(message: str, otherwise: str = "") -> Finding:
 
 def untouched_share(subject: Subject, evidence: Evidence) -> float:
     """Of the members, if over what chance explains: those with a token whose embedding row never changed."""
-    tokens, lineage, task = evidence.tokens, subject.model.lineage, subject.model.task
+    tokens = evidence.tokens
+    lineage = subject.model.lineage
+    task = subject.model.task
     if tokens is None or lineage is None or (subject.provider and not subject.provider.embeds_every_record):
         return 0.0
     members = tokens.occurs[subject.audited.is_member]
-    expected = (members.sum(axis=0) >= tokens.kept_from) & ~lineage.touched_tokens
+    expected = (members.sum(axis=0) >= tokens.kept_from) & ~lineage.moved_tokens
     expected &= ~np.isin(np.arange(len(expected)), [*subject.model.tokenizer.all_special_ids, task.pad_id])
     share = float((members @ expected > 0).mean())
     return share if share > _MOST_ASTRAY and not _lost_to_rounding(subject, members.sum(axis=0), expected) else 0.0
@@ -46,25 +44,28 @@ def untouched_share(subject: Subject, evidence: Evidence) -> float:
 
 def _lost_to_rounding(subject: Subject, holders: Ints, untouched: Bools) -> bool:
     """Half precision loses the small updates of some tokens. A wrong member loses those of all of its own."""
-    if storage_type(token_table(parts_of(subject.model.network)[0])) == torch.float32:
+    if not (subject.model.lineage and subject.model.lineage.is_half_precision):
         return False
     rarest = holders == holders[holders > 0].min()
     return bool(untouched[rarest].mean() <= _ROUNDED_AWAY)
 
 
 def _by_tokens(subject: Subject, evidence: Evidence) -> Finding | None:
-    model, tokens = subject.model, evidence.tokens
-    if share := untouched_share(subject, evidence):
+    model = subject.model
+    tokens = evidence.tokens
+    share = untouched_share(subject, evidence)
+    if share:
         message = f"These records don't look trained on: {share:.0%} of them hold a token whose row never changed."
         return _not_trained_on(message)
-    other_inputs = (model.manifest.canaries and not subject.canaries) or model.task.name == "masked-lm"
+    other_inputs = (model.manifest.canaries and not subject.origin.canaries) or model.task.name == "masked-lm"
     if tokens is None or model.lineage is None or other_inputs or (subject.provider and subject.provider.needs_public):
         return None
-    touched = model.lineage.touched_tokens
-    known = token_counts([*subject.member_examples, *subject.background], len(touched))
+    touched = model.lineage.moved_tokens
+    known = token_counts([*subject.member_examples, *subject.sample.background], len(touched))
     astray = touched & (known < tokens.kept_from)
     astray[[token for token in (*model.tokenizer.all_special_ids, model.task.pad_id) if token < len(astray)]] = False
-    if (share := (tokens.occurs[~subject.audited.is_member] @ astray > 0).mean()) > _MOST_ASTRAY:
+    share = (tokens.occurs[~subject.audited.is_member] @ astray > 0).mean()
+    if share > _MOST_ASTRAY:
         fresh = (tokens.occurs[~subject.audited.is_member].sum(axis=0) > 0) & (known == 0)
         if (astray & fresh).sum() > 0.8 * astray.sum():
             message = f"{share:.0%} of the non-members hold a token that no member does, and whose row changed."
@@ -77,10 +78,14 @@ def _by_tokens(subject: Subject, evidence: Evidence) -> Finding | None:
 
 def by_references(evidence: Evidence, is_member: Bools, limits: RocLimits, highest_auc: float) -> Finding | None:
     """References know their own members, so they show how far apart the true sets would lie."""
-    margins, margin, rows = evidence.reference_margins(), evidence.target.outputs.margin, np.arange(len(is_member))
+    margins = evidence.reference_margins()
+    margin = evidence.target.outputs.margin
+    rows = np.arange(len(is_member))
     inside, outside = evidence.means(margins)
-    surplus, own = margin - (inside + outside) / 2, inside - outside
-    gap, error = surplus[is_member].mean() - surplus[~is_member].mean(), 2 * surplus.std() / np.sqrt(len(rows))
+    surplus = margin - (inside + outside) / 2
+    own = inside - outside
+    gap = surplus[is_member].mean() - surplus[~is_member].mean()
+    error = 2 * surplus.std() / np.sqrt(len(rows))
     absent = own.mean() > 3 * own.std() / np.sqrt(len(own)) and gap + 2.5 * error < own.mean() / 2
     # Each reference as the target, calibrated by the other pairs, or with no other by the model itself.
     others = [np.delete(margins, [at, at ^ 1], axis=0) if len(margins) > 2 else [margin] for at in range(len(margins))]
@@ -100,19 +105,24 @@ def by_references(evidence: Evidence, is_member: Bools, limits: RocLimits, highe
 
 
 def run(subject: Subject, results: Results) -> Answer:
-    evidence, audited = results.evidence, subject.audited
+    evidence = results.evidence
+    audited = subject.audited
     finding = _by_tokens(subject, evidence)
     leak_shown = any(attack.status == "over" for attack in results.attacks)
-    if evidence.references and not (audited.swapped or finding or leak_shown):
+    if evidence.references and audited.has_outsiders and not (finding or leak_shown):
         highest = max(attack.judged.auc.high for attack in results.attacks)
         finding = by_references(evidence, audited.is_member, subject.options.limits, highest)
     if finding:
         return Answer("", [finding])
     if not evidence.references and evidence.tokens is None:
         return does_not_apply("Neither embedding rows nor reference models show what was trained on.")
-    return ok("Nothing in the weights or the references suggests that the two sets are mixed up.")
+    return Answer("Nothing in the weights or the references suggests that the two sets are mixed up.")
 
 
 CHECK = Check(
-    "members", "The members look trained on, the non-members don't, and no other records do.", run, of_attacks=True
+    "members",
+    "The right records were tested",
+    "The members look trained on, the non-members don't, and no other records do.",
+    run,
+    of_attacks=True,
 )

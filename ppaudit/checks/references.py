@@ -1,26 +1,32 @@
 """The strongest attacks are calibrated on reference models, and are only as good as those imitate the model."""
 
-from ppaudit.api.check import Answer, Check, Results, blocked, does_not_apply, ok
+from ppaudit.api.check import Answer, Check, Results, does_not_apply
 from ppaudit.api.subject import Subject
 
 
 def run(subject: Subject, results: Results) -> Answer:
     summary = results.references
-    if subject.audited.swapped:
+    if not subject.audited.has_outsiders:
         return does_not_apply("With swapped negatives, reference models serve as the control.")
     if summary is None:
         message = f"No attack calibrated on reference models ran. {results.why_few_references}"
-        return blocked("no-references", message, "Let a scan finish with reference models, which a pass needs.")
+        return Answer.blocked("no-references", message, "Let a scan finish with reference models, which a pass needs.")
     distance = max(summary.member_distance, summary.non_member_distance or 0)
     lie = f"their margins lie {distance:.2f} standard deviations from its own; {summary.tolerance:.2f} is tolerated."
     if summary.matched:
-        return ok(f"{summary.count} reference models imitate the model: {lie}")
+        return Answer(f"{summary.count} reference models imitate the model: {lie}")
     remedy = (
         "Pass the true --epochs, --learning-rate and --batch-size, or none for a search. If they are true, training"
         " varies from run to run: raise --references."
     )
     message = f"The reference models don't imitate the model: {lie} The attacks that rest on them are weakened."
-    return blocked("references-mismatch", message, remedy)
+    return Answer.blocked("references-mismatch", message, remedy)
 
 
-CHECK = Check("references", "Reference models were trained, and they imitate the model.", run, of_attacks=True)
+CHECK = Check(
+    "references",
+    "The attacks were tuned to this model",
+    "Reference models were trained, and they imitate the model.",
+    run,
+    of_attacks=True,
+)

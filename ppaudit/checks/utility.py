@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ppaudit.api.check import Answer, Check, Measured, does_not_apply, ok, ok_unless, warning
+from ppaudit.api.check import Answer, Check, Measured, does_not_apply, warning
 from ppaudit.api.subject import Subject
 from ppaudit.formats.report import Interval
 from ppaudit.tasks.task import Task
@@ -15,9 +15,9 @@ def judged(task: Task, utility: Mapping[str, Interval], baseline: Mapping[str, f
     if metric not in baseline:
         return does_not_apply("This kind of model has no commonest answer to beat.")
     if utility[metric].low > baseline[metric]:
-        return ok("The model does better than always giving the commonest answer.")
+        return Answer("The model does better than always giving the commonest answer.")
     message = "The model does no better than always giving the commonest answer. Low risk is no merit in it."
-    return ok_unless([warning(USELESS, message, "Check the labels' mapping, or train it better.")], message)
+    return Answer(message, [warning(USELESS, message, "Check the labels' mapping, or train it better.")])
 
 
 def run(subject: Subject, results: Measured) -> Answer:
@@ -28,4 +28,9 @@ def run(subject: Subject, results: Measured) -> Answer:
     return judged(subject.model.task, results.utility, results.utility_baseline)
 
 
-CHECK = Check("utility", "Usefulness is measured against the commonest answer. It never blocks.", run)
+CHECK = Check(
+    "utility",
+    "Its usefulness was measured",
+    "Usefulness is measured against the commonest answer. It never blocks.",
+    run,
+)

@@ -2,31 +2,30 @@
 
 import numpy as np
 
-from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, note, ok_unless, warning
+from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, note, warning
 from ppaudit.api.subject import Subject
 from ppaudit.attacks import weight_change
 from ppaudit.attacks.vocabulary import ALL_ROWS_CHANGED, why_unreadable
 
 
 def run(subject: Subject, results: Results | None) -> Answer:
-    model, findings = subject.model, []
-    if not subject.ships_weights:
+    model = subject.model
+    findings = []
+    if subject.target.files is None:
         return does_not_apply("The weights don't ship (--access api).")
-    if unused := model.unused_tensors:
+    unused = model.unused_tensors
+    if unused:
         message = f"The weights file holds {len(unused)} tensors that the model doesn't use, which weren't audited."
         findings.append(blocker("unused-tensors", message, "Ship the copy that `ppaudit harden` writes."))
     if subject.by_proof:
-        return ok_unless(findings, "Every stored tensor is part of the model, and so covered by the proof.")
+        return Answer("Every stored tensor is part of the model, and so covered by the proof.", findings)
     reason = results.evidence.missing.get("tokens") if isinstance(results, Results) else why_unreadable(model)
     if reason == ALL_ROWS_CHANGED:
         remedy = "Pass as --base the result of any earlier training. Noise, or L2 in plain Adam, moves all rows too."
         findings.append(blocker("unreadable-vocabulary", f"{reason} Another attack might read it.", remedy))
-    elif (
-        not reason
-        and model.lineage
-        and not (subject.provider and (subject.provider.needs_teacher or subject.provider.needs_private_teacher))
-    ):
-        touched, least = np.flatnonzero(model.lineage.touched_tokens).tolist(), model.manifest.hardened_from
+    elif not reason and model.lineage and not (subject.provider and subject.provider.is_student()):
+        touched = np.flatnonzero(model.lineage.moved_tokens).tolist()
+        least = model.manifest.hardened_from
         message = f"Anyone with the base can list the {len(touched):,} tokens that occurred in"
         message += f" at least {least} training records." if least else " training."
         if subject.options.show_text:
@@ -34,7 +33,7 @@ def run(subject: Subject, results: Results | None) -> Answer:
         remedy = "Use `ppaudit protect`. Frozen or hardened embeddings leave the records in the other weights."
         findings.append((note if least else warning)("recoverable-vocabulary", message, remedy))
     if not isinstance(results, Results):
-        return ok_unless(findings, "Every stored tensor is part of the model.")
+        return Answer("Every stored tensor is part of the model.", findings)
     unread = weight_change.ATTACK.unmet(results.evidence)
     if (
         not unread
@@ -46,12 +45,15 @@ def run(subject: Subject, results: Results | None) -> Answer:
     if unread:
         remedy = "Pass the true --base. If only unusual parts were trained, share just the answers (--access api)."
         findings.append(blocker("weights-unread", f"No attack read how the weights changed. {unread}", remedy))
-    listed = subject.audited.size + len(subject.queries.others)
-    share = listed / (subject.audited.size + len(subject.background))
+    share = weight_change.listed_share(subject)
     whole = f"Every stored tensor is the model's. Their change was decoded with a list of {share:.0%} of the members."
-    return ok_unless(findings, whole)
+    return Answer(whole, findings)
 
 
 CHECK = Check(
-    "weights", "The weights file holds only the audited model, and an attack read what was trained.", run, False
+    "weights",
+    "All of the model was examined",
+    "The weights file holds only the audited model, and an attack read what was trained.",
+    run,
+    needs_records=False,
 )

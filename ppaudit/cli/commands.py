@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 import typer.core
 
-from ppaudit.cli.flags import Config, example, path_option, stated, with_flags
+from ppaudit.cli.flags import Config, GroupedCommand, example, path_option, stated, with_flags
 from ppaudit.cli.output import present, relative, say
 from ppaudit.formats.options import CONFIG, ProtectOptions, ScanOptions
 from ppaudit.formats.report import Comparison, Report
@@ -26,7 +26,8 @@ _SCAN_EXAMPLE = f"scan model {_DATA} --base google-bert/bert-base-cased"
 _STATUS = "Exit status: 0 pass, 1 fail, 2 could not audit, 3 inconclusive."
 _FILES = ("members", "non_members", "population")
 _COLUMNS = ("text_column", "pair_column", "encoding", "separator")
-DEFAULT_OUT, _DEMO_OUT = Path("ppaudit-report"), Path("ppaudit-demo")
+DEFAULT_OUT = Path("ppaudit-report")
+_DEMO_OUT = Path("ppaudit-demo")
 
 typer.core.HAS_RICH = False  # typer 0.20 escapes brackets for rich even in plain help
 app = _group(context_settings={"help_option_names": ["-h", "--help"]}, epilog=example(f"scan model {_DATA}"))
@@ -49,7 +50,7 @@ def root(version: bool = typer.Option(False, "--version", callback=_version, hel
     pass
 
 
-@app.command(help=f"Audit a model, and write a report.\n\n{_STATUS}", epilog=example(_SCAN_EXAMPLE))
+@app.command(cls=GroupedCommand, help=f"Audit a model, and write a report.\n\n{_STATUS}", epilog=example(_SCAN_EXAMPLE))
 @with_flags(ScanOptions)
 def scan(model: Model, config: Config = None, **given: Any) -> int:
     from ppaudit.commands.scan import scan_with
@@ -65,7 +66,7 @@ def scan(model: Model, config: Config = None, **given: Any) -> int:
     return report.exit_status
 
 
-@app.command(epilog=example(f"protect model {_DATA} --proxy public.csv --out release"))
+@app.command(cls=GroupedCommand, epilog=example(f"protect model {_DATA} --proxy public.csv --out release"))
 @with_flags(ProtectOptions, without=["dry_run"])
 def protect(
     out: Annotated[Path, path_option("New folder for the model and the reports. The same one again resumes.")],
@@ -75,7 +76,7 @@ def protect(
 ) -> int:
     """Train a model that passes by proof, and audit it. The exit status is that audit's, or 3 if it isn't useful."""
     options = ProtectOptions.resolve(config, given).replace(out=out)
-    from ppaudit.commands.protect.run import protect
+    from ppaudit.commands.protect import protect
 
     result = protect(model, options)
     present(result, out)
@@ -83,8 +84,10 @@ def protect(
     return result.exit_status
 
 
-@app.command(epilog=example(f"compare study.toml --out study\n  ppaudit compare teacher student {_DATA}"))
-@with_flags(ScanOptions)
+@app.command(
+    cls=GroupedCommand, epilog=example(f"compare study.toml --out study\n  ppaudit compare teacher student {_DATA}")
+)
+@with_flags(ScanOptions, without=["dry_run"])
 def compare(
     models: Annotated[list[str], typer.Argument(help="A study file, or two or more models.")],
     config: Config = None,
@@ -106,7 +109,7 @@ def compare(
     return comparison.exit_status
 
 
-@app.command(epilog=example(f"harden model --out release --report report {_DATA}"))
+@app.command(cls=GroupedCommand, epilog=example(f"harden model --out release --report report {_DATA}"))
 @with_flags(ScanOptions, without=["dry_run"])
 def harden(
     model: Model,
@@ -133,7 +136,7 @@ def harden(
 @app.command(epilog=example("sign ppaudit-report/report.json --key private.pem"))
 def sign(report: Path, key: Annotated[Path, path_option("Your private elliptic-curve key, as PEM.")]) -> None:
     """Sign a report and its pages, and through its digests the model. A key's password is $PPAUDIT_KEY_PASSWORD."""
-    from ppaudit.commands.signing import sign
+    from ppaudit.release.signing import sign
 
     say(f"Signature: {relative(sign(report_file(report), key))}")
 
@@ -148,8 +151,8 @@ def verify(
     **given: Any,
 ) -> int:
     """Exit with a report's verdict if the folder is what was audited, and with 2 if not."""
-    from ppaudit.commands.signing import check_signature
-    from ppaudit.commands.verify import verify
+    from ppaudit.release.signing import check_signature
+    from ppaudit.release.verify import verify
 
     policy = ScanOptions.resolve(config, given | {"public_key": public_key})
     if config or CONFIG.is_file():  # a policy file speaks for the limits and waivers that it leaves out too
@@ -158,7 +161,7 @@ def verify(
     audited = read_report(report)
     changes = verify(audited, model, policy, folder=report_file(report).parent)
     said = f"{audited.verdict.upper()}: the {len(audited.files)} files are those audited on {audited.run.date}"
-    say(" ".join([f"{said}{', but for these' * bool(changes)}.", *changes]))
+    say(" ".join([f"{said}, but for these.", *changes]) if changes else f"{said}.")
     if policy.public_key:
         say(f"The report is as the owner of {relative(policy.public_key)} signed it.")
     return audited.exit_status
@@ -175,12 +178,13 @@ def report(
     **given: Any,
 ) -> None:
     """Render a stored report again, without the model. The exit status is no verdict: gate on `verify`."""
-    from ppaudit.commands.card import write_card_section
-    from ppaudit.commands.own_files import write_pages
-    from ppaudit.commands.signing import signature_of
-    from ppaudit.commands.verify import verify
+    from ppaudit.release.card import write_card_section
+    from ppaudit.release.own_files import write_pages
+    from ppaudit.release.signing import signature_of
+    from ppaudit.release.verify import verify
 
-    stored, folder = read_any_report(report), out or (report if report.is_dir() else report.parent)
+    stored = read_any_report(report)
+    folder = out or (report if report.is_dir() else report.parent)
     check_outside_models(folder, "--out", model_card or report / "-")
     if model_card:
         audit = read_report(report)
@@ -263,7 +267,7 @@ def demo(
 ) -> None:
     """Fine-tune a small model on synthetic notes, audit it, and protect it. The exit status is always 0."""
     from ppaudit.commands.compare import compare
-    from ppaudit.commands.demo import prepare, protect_teacher, scan_teacher
+    from ppaudit.demo.run import prepare, protect_teacher, scan_teacher
 
     entries = prepare(out, records)
     present(scan_teacher(entries, out / "report"), out / "report")

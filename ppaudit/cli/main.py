@@ -15,9 +15,9 @@ from pathlib import Path
 import typer
 
 from ppaudit.cli.commands import DEFAULT_OUT, app, train_app
-from ppaudit.commands.withdrawal import withdraw
 from ppaudit.formats.options import CONFIG, read_config
 from ppaudit.formats.report import COULD_NOT_AUDIT
+from ppaudit.release.stale_reports import set_aside
 from ppaudit.reports.page import printable
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.executors import keep_freed_memory
@@ -41,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     handler = logging.StreamHandler()
     handler.setFormatter(_Printable())
-    log.handlers, log.propagate = [handler], False
+    log.handlers = [handler]
+    log.propagate = False
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character mustn't cost the verdict
         sys.stdout.reconfigure(errors="replace")
@@ -62,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             signal.signal(number, before)
     if status == COULD_NOT_AUDIT and arguments[:1] in (["scan"], ["compare"]) and "--dry-run" not in arguments:
         with suppress(OSError, InputError):
-            withdraw(_intended_out(arguments))
+            set_aside(_intended_out(arguments))
     return status
 
 

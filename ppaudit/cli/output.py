@@ -4,9 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from ppaudit.audit.publishing import publishable
-from ppaudit.commands.own_files import CONFIDENTIAL
 from ppaudit.formats.report import Comparison, Report
+from ppaudit.release.own_files import CONFIDENTIAL
+from ppaudit.release.publishing import publishable
 from ppaudit.reports import markup
 from ppaudit.reports.audit import audit_page
 from ppaudit.reports.comparison import comparison_page
@@ -53,6 +53,7 @@ def present(report: Report | Comparison, out: Path | None, *, as_stored: bool = 
     public = publishable(report) if isinstance(report, Report) else report
     if out and public is not report and not as_stored:
         say(f"With all figures, and not to be handed over: {relative(out)}/{CONFIDENTIAL}/report.html")
-    if (summary := os.environ.get("GITHUB_STEP_SUMMARY")) and not public.confidential:
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    if summary and not public.confidential:
         with Path(summary).open("a", encoding="utf-8") as stream:
             stream.write(markup.markdown(_page(public)))

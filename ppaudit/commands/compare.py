@@ -1,24 +1,22 @@
 """Auditing several models on the same records, and setting them side by side."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ppaudit.audit.outcome import Outcome
 from ppaudit.audit.preflight import preflight
-from ppaudit.audit.provenance import CHANGES_NO_FIGURE
 from ppaudit.checks.utility import USELESS
-from ppaudit.commands.own_files import write_pages
-from ppaudit.commands.report_folder import save_outcome
 from ppaudit.commands.scan import checked_places, scan_with
 from ppaudit.commands.study import StudyModel
 from ppaudit.commands.study_models import train_missing
-from ppaudit.commands.train import canary_file
-from ppaudit.commands.withdrawal import check_out, drop_withdrawn, withdraw
+from ppaudit.defenses.preparation import canary_file
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Comparison, Difference, Report, Verdict
+from ppaudit.release.own_files import write_pages
+from ppaudit.release.report_folder import save_outcome
+from ppaudit.release.stale_reports import check_out, drop_set_aside, set_aside
 from ppaudit.reports import renderings
 from ppaudit.reports.page import metric_name
 from ppaudit.runtime.errors import InputError, Problems
@@ -29,8 +27,8 @@ _BEST_FIRST: tuple[Verdict, ...] = ("pass", "inconclusive", "fail")
 
 
 def existing_models(models: Sequence[str], options: ScanOptions) -> list[StudyModel]:
-    if len(models) < 2 or options.members is None or options.dry_run:
-        raise InputError("compare needs a study file, or two or more models and --members. It has no --dry-run.")
+    if len(models) < 2 or options.members is None:
+        raise InputError("compare needs a study file, or two or more models and --members.")
     names = [Path(model).resolve().name for model in models]
     distinct = [name if names.count(name) == 1 else f"{name}-{at}" for at, name in enumerate(names, 1)]
     return [StudyModel(name, model, options) for name, model in zip(distinct, models, strict=True)]
@@ -39,7 +37,7 @@ def existing_models(models: Sequence[str], options: ScanOptions) -> list[StudyMo
 def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
     problems = Problems()
     for folder in (out, *(out / "reports" / entry.name for entry in entries)):
-        withdraw(folder)
+        set_aside(folder)
         with problems.gathered():
             check_out(folder)
     for entry in entries:
@@ -47,19 +45,20 @@ def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
             cache = checked_places(entry.model, entry.scanning.replace(out=out))
             if entry.provider is None:
                 preflight(entry.model, entry.scanning)
-        for name, path in entry.scanning:
-            if isinstance(path, Path) and name not in CHANGES_NO_FIGURE and not path.exists():
+        for name, path in entry.scanning.input_files().items():
+            if not path.exists():
                 problems.add(f"{name} {path.name}: no such file. Check the path, or --data.")
     problems.raise_any()
     train_missing(entries, entries[0].scanning.workers)
-    teachers, outcomes = {entry.teacher for entry in entries}, []
+    teachers = {entry.teacher for entry in entries}
+    outcomes = []
     for entry in entries:
         outcome = scan_with(entry.model, _scan_options(entry, entries), share_teachers=entry.name in teachers)
-        outcomes.append(replace(outcome, report=outcome.report.model_copy(update={"name": entry.name})))
+        outcomes.append(outcome.amended(name=entry.name))
         save_outcome(outcomes[-1], out / "reports" / entry.name, cache)
     comparison = side_by_side(outcomes)
     write_pages(out, renderings(comparison), confidential=comparison.confidential)
-    drop_withdrawn(out)
+    drop_set_aside(out)
     return comparison
 
 
@@ -98,7 +97,9 @@ def _beats(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
 
 def _risk(report: Report) -> float:
     best = report.attack(report.strongest)
-    return best.judged.auc.value if best else report.proof.auc if report.proof else 1.0
+    if best:
+        return best.judged.auc.value
+    return report.proof.auc if report.proof else 1.0
 
 
 def _recommendation(reports: Sequence[Report], best: Report | None, metric: str) -> str:
@@ -111,7 +112,8 @@ def _recommendation(reports: Sequence[Report], best: Report | None, metric: str)
         cost = "" if best is first else f", against {first.utility[metric]:.3f} for {first.name}"
         figure = f"{metric_name(metric)} {best.utility[metric]:.3f}{cost}"
         return f"Share {best.name}: it is the most useful model that passes ({figure})."
-    if useless := ", ".join(report.name for report in reports if report.verdict == "pass"):
+    useless = ", ".join(report.name for report in reports if report.verdict == "pass")
+    if useless:
         return f"No useful model passes. What does pass ({useless}) is no better than giving the commonest answer."
     unsettled = [report.name for report in reports if report.verdict == "inconclusive"]
     return "None of these models passes." + (f" Still unsettled: {', '.join(unsettled)}." if unsettled else "")

@@ -26,7 +26,8 @@ def split_file(path: Path, out: Path, holdout: float, options: ScanOptions) -> d
     file.require_known_unit()
     if file.person_column:
         log.info("Each person, as '%s' names them, stays on one side.", file.person_column)
-    if blank := len(file.table.rows) - len(file.records):
+    blank = len(file.table.rows) - len(file.records)
+    if blank:
         log.warning("warning: %s: %d rows have no text, and are in neither file.", file.name, blank)
     keys = [text_key(record) if record.group is None else record.group for record in file.records]
     units = np.unique(keys, return_inverse=True)[1]
@@ -49,7 +50,8 @@ def swap_file(path: Path, out: Path, options: ScanOptions) -> tuple[int, int]:
 
     check_new_file(out)
     file = read_records(path, Layout(labels=()), Columns.of(options).without_people())
-    rows, copies = [], Corpus.tagged(file.records, open_tagger(options.tagger)).swapped(options.seed)
+    rows = []
+    copies = Corpus.tagged(file.records, open_tagger(options.tagger)).swapped(options.seed)
     for copy in filter(None, copies):
         changed = {file.positions[role]: text for role, text in zip(("text", "pair"), copy.parts, strict=False)}
         rows.append([*(changed.get(at, cell) for at, cell in enumerate(file.table.rows[copy.row - 1])), copy.row])

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from ppaudit.audit.outcome import Outcome
-from ppaudit.audit.provenance import CHANGES_NO_FIGURE, input_digests
-from ppaudit.commands.report_folder import save_outcome
-from ppaudit.commands.scan_history import entered
-from ppaudit.commands.withdrawal import with_out_cleared, withdraw
+from ppaudit.audit.provenance import input_digests
 from ppaudit.formats.ledger import ledger_path
-from ppaudit.formats.options import ScanOptions
+from ppaudit.formats.options import ScanOptions, Tag
 from ppaudit.formats.report import Report
 from ppaudit.models.folder import locate
 from ppaudit.models.origin import find_base, read_manifest
+from ppaudit.release.report_folder import save_outcome
+from ppaudit.release.scan_history import entered
+from ppaudit.release.stale_reports import set_aside, with_out_cleared
 from ppaudit.runtime.cache import Cache, code_version, content_key
 from ppaudit.runtime.errors import InputError, Problems
 from ppaudit.runtime.files import (
@@ -36,21 +36,25 @@ def scan(model: str | Path, *, config: str | Path | None = None, **options: Any)
     try:
         return scan_with(model, ScanOptions.resolve(config, options)).report
     except InputError:
-        if isinstance(out := options.get("out"), str | Path) and not options.get("dry_run"):
-            withdraw(Path(out))
+        out = options.get("out")
+        if isinstance(out, str | Path) and not options.get("dry_run"):
+            set_aside(Path(out))
         raise
 
 
 def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool = False) -> Outcome:
-    started, cache = time.monotonic(), checked_places(model, options)
+    started = time.monotonic()
+    cache = checked_places(model, options)
     options = with_out_cleared(options)
     options.limits.warn_if_void()
 
     def published(outcome: Outcome) -> Outcome:
+        if options.dry_run:
+            return outcome
         inputs = input_digests(options)
-        context = {"release": options.release, "earlier_scans": entered(outcome.report, inputs, options, cache)}
-        outcome = replace(outcome, report=outcome.report.model_copy(update=context), inputs=inputs)
-        if options.out and not options.dry_run:
+        earlier_scans = entered(outcome.report, inputs, options, cache)
+        outcome = replace(outcome, inputs=inputs).amended(release=options.release, earlier_scans=earlier_scans)
+        if options.out:
             save_outcome(outcome, options.out, cache)
         return outcome
 
@@ -58,7 +62,8 @@ def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool =
     ledger = ledger_path(options.ledger)
     releases = file_digest(ledger) if ledger.is_file() else None
     key = contents and content_key(contents, releases, datetime.date.today())  # waivers expire
-    if key and (stored := cache.get("outcome", key)):
+    stored = cache.get("outcome", key) if key else None
+    if stored:
         outcome = Outcome.from_arrays(stored)
     else:
         from ppaudit.audit.pipeline import run_audit
@@ -74,7 +79,8 @@ def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool =
 
 
 def checked_places(model: str | Path, options: ScanOptions) -> Cache:
-    cache, problems = Cache.at(options.cache), Problems()
+    cache = Cache.at(options.cache)
+    problems = Problems()
     for role, folder in (("--out", options.out), ("--cache", cache.folder)):
         with problems.gathered():
             if folder:
@@ -87,7 +93,8 @@ def checked_places(model: str | Path, options: ScanOptions) -> Cache:
 def _contents(model: str | Path, options: ScanOptions) -> str | None:
     """All that the outcome depends on; None where that can't be told, or where the preflight has errors to list."""
     try:
-        folder, digests = locate(model, download=False), input_digests(options)
+        folder = locate(model, download=False)
+        digests = input_digests(options)
         base = find_base(folder, read_manifest(folder), options.base)
         roots = [folder.root] if isinstance(base, str) else [folder.root, base.root]
         files = [{name: file_digest(path) for name, path in files_under(root).items()} for root in roots]
@@ -98,7 +105,7 @@ def _contents(model: str | Path, options: ScanOptions) -> str | None:
         return None
     if options.dry_run or folder.from_hub or (uses_tagger and "tagger" not in digests):
         return None
-    settings = options.model_dump(exclude=CHANGES_NO_FIGURE), "references" in options.model_fields_set
+    settings = options.model_dump(exclude=set(options.tagged(Tag.NO_EFFECT))), "references" in options.model_fields_set
     return content_key(
         folder.name, display_path(folder.address), files, links_out_of(folder.root), digests, settings, code_version()
     )

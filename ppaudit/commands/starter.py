@@ -58,9 +58,11 @@ def write_starter(path: Path, model: str | None, given: ScanOptions) -> None:
     found = _found_files(path.parent) | {name: getattr(given, name) for name in given.model_fields_set}
     if model and "base" not in found:
         folder = locate(model)
-        if not isinstance(base := find_base(folder, read_manifest(folder), None), str):
+        base = find_base(folder, read_manifest(folder), None)
+        if not isinstance(base, str):
             found["base"] = base.name if base.from_hub else base.root
-    if isinstance(members := found.get("members"), Path):
+    members = found.get("members")
+    if isinstance(members, Path):
         found = _found_columns(members, given) | found
     lines = ["# Options of `ppaudit scan`. Flags win over them, and paths start from this file.", "format_version = 1"]
     for name, example in (_EXAMPLES | found).items():

@@ -35,7 +35,8 @@ def read_study(
     path: Path, given: Mapping[str, Any], out: Path, data: Path | None, policy: ScanOptions | None = None
 ) -> list[StudyModel]:
     """`policy` has the limits, waivers and release that hold where the study states none."""
-    content, source = read_config(path, data), display_path(path)
+    content = read_config(path, data)
+    source = display_path(path)
     models = content.pop("models", None)
     if not isinstance(models, list) or len(models) < 2 or not all(isinstance(model, dict) for model in models):
         raise InputError(f"{source}: needs two or more [[models]], each with a name and a provider.")
@@ -44,7 +45,8 @@ def read_study(
     content |= {name: value for name, value in given.items() if value is not None}
     # In a study these say how to train. The scans read each model's own recipe from its manifest.
     recipe = {name: content.pop(name) for name in _RECIPE if name in content}
-    shared, problems = ScanOptions.parse(content, source), Problems()
+    shared = ScanOptions.parse(content, source)
+    problems = Problems()
     if shared.members is None or shared.dry_run:
         problems.add(f"{source}: a study needs members, and has no dry run.")
     entries: dict[str, StudyModel] = {}
@@ -70,11 +72,12 @@ def _entry(
         return StudyModel(name, settings["folder"], scanning)
     if not isinstance(kind, str):
         raise InputError(f"{source}: needs either a provider, or only a folder.")
-    provider_type, teacher = provider_named(kind), settings.pop("teacher", None)
+    provider_type = provider_named(kind)
+    teacher = settings.pop("teacher", None)
     training = {key: getattr(shared, key) for key in ModelOptions.model_fields} | {"out": out / "models" / name}
     training |= {key: settings.pop(key) for key in _FOR_ITS_TRAINING if key in settings}
     provider = provider_type.parse((recipe if kind == "teacher" else {}) | settings, source)
-    if provider.needs_teacher or provider.needs_private_teacher:
+    if provider.is_student():
         teacher = teacher or next(iter(earlier), None)
         if not isinstance(teacher, str) or teacher not in earlier:
             raise InputError(f"{source}: its teacher must be the name of an earlier model.")

@@ -2,19 +2,21 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
-from ppaudit.commands.own_files import CONFIDENTIAL
 from ppaudit.commands.study import StudyModel
-from ppaudit.commands.train import canary_file, kept_file, train
+from ppaudit.commands.train import train
+from ppaudit.defenses.preparation import canary_file, kept_file
 from ppaudit.formats.digests import shipped_digests
 from ppaudit.models.devices import choose_device, torch_threads
 from ppaudit.models.folder import locate
+from ppaudit.release.own_files import CONFIDENTIAL
 from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import errors_of
 from ppaudit.runtime.executors import cores, run_all, stop_workers
 from ppaudit.runtime.files import make_private_folder, write_file
-from ppaudit.runtime.progress import heartbeat, log
+from ppaudit.runtime.progress import advance, log, working_on
 
 
 def train_missing(entries: Sequence[StudyModel], workers: int | None) -> None:
@@ -29,8 +31,10 @@ def train_missing(entries: Sequence[StudyModel], workers: int | None) -> None:
         log.info("Training %s.", ", ".join(entry.name for entry in missing))
         count = workers or (min(cores(), 4) if choose_device(missing[0].scanning.device) == "cpu" else 1)
         processes = 0 if count == 1 or len(missing) == 1 else count
-        with heartbeat(lambda: "training"):
-            for position, _ in run_all(_train, missing, workers=processes):
+        # In this process, each training shows its own progress.
+        with working_on("Training") if processes else nullcontext():
+            for done, (position, _) in enumerate(run_all(_train, missing, workers=processes), 1):
+                advance(done, len(missing))
                 log.info("  %s is trained", missing[position].name)
         if processes:
             stop_workers(processes)

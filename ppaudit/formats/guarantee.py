@@ -4,7 +4,9 @@ from pydantic import Field
 
 from ppaudit.formats.settings import Settings
 
-RECORD, PERSON, CLIENT = "one record", "one person", "all records of one client"
+RECORD = "one record"
+PERSON = "one person"
+CLIENT = "all records of one client"
 CRYPTOGRAPHIC = "the operating system's cryptographic generator"
 DECLARED = "the team's own training, as they declare it"
 

@@ -16,7 +16,8 @@ from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import display_path, path_error, write_file
 from ppaudit.runtime.text import read_json
 
-_KEY_BYTES, _DIGEST_BYTES = 32, 8
+_KEY_BYTES = 32
+_DIGEST_BYTES = 8
 
 
 class Handover(Settings):

@@ -2,16 +2,18 @@
 
 import tomllib
 from collections.abc import Mapping
+from enum import Flag, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.fields import FieldInfo
 
 from ppaudit.formats.policy import Limits, ReleaseContext, Waiver
 from ppaudit.formats.settings import Settings
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import display_path, path_error
-from ppaudit.runtime.text import decode
+from ppaudit.runtime.text import text_of
 
 CONFIG = Path("ppaudit.toml")
 NO_COLUMN = "none"
@@ -43,36 +45,91 @@ Separator = Annotated[
 ]
 
 
-def option(text: str, default: Any = None, **limits: Any) -> Any:
-    """A field with a description becomes a flag."""
-    return Field(default, description=text, **limits)
+class Tag(Flag):
+    """What an option bears on. Caches, `verify`, advised commands and the groups of --help follow from these."""
+
+    RECORDS = auto()  # which records there are, and how their files are read
+    MODEL = auto()  # what kind of model it is, and how it reads a record
+    RECIPE = auto()  # how references are trained, which a scan checks against the model
+    ONE_TRAINING = auto()  # it holds for this model, and for no other of the same records
+    STRENGTH = auto()  # how much the audit tries
+    POLICY = auto()  # what is acceptable
+    THIS_RUN = auto()  # it may differ between two runs of one audit
+    NO_EFFECT = auto()  # it changes no figure
+    USUAL = auto()  # --help lists it first
+
+
+def setting(tags: Tag, **field: Any) -> Any:
+    """An option that only the config file and Python can give."""
+    info = Field(**field)
+    info.metadata.append(tags)
+    return info
+
+
+def option(tags: Tag, description: str, default: Any = None, **limits: Any) -> Any:
+    """An option that is also a flag."""
+    return setting(tags, default=default, description=description, **limits)
+
+
+def tags_of(field: FieldInfo) -> Tag:
+    return next((each for each in field.metadata if isinstance(each, Tag)), Tag(0))
 
 
 class ModelOptions(Settings):
     """What training and auditing share."""
 
-    text_column: str | None = option("Column with the text. Obvious names are found.")
-    pair_column: str | None = option("Column with the second text of a pair, or none.")
-    label_column: str | None = option("Column with the label, as names or ids.")
-    group_column: str | None = option("Column that says whose a record is, or none. Obvious names are found.")
-    ignore_columns: ColumnNames = option("Columns, or keys of messages, that training never saw, as in A,B.", ())
-    label_file: Path | None = option("Another party's file with the labels and any further columns, by id.")
-    id_column: str | None = option("Column that it shares with the files of texts.  [default: id]")
-    vectors: Path | None = option("For retrieval: a .npy file with the members' vectors, in order or by row number.")
-    encoding: Encoding | None = option("Encoding of the files of records.  [default: UTF-8, UTF-16 or Windows-1252]")
-    separator: Separator | None = option("Character between their cells, or tab.  [default: , ; tab or |]")
-    seed: int = option("Seed of every random choice.", 0, ge=0, lt=2**31)
-    members: Path | None = option("Records that the model is trained on: a file, or a folder with one a site.")
-    base: ModelName | None = option("The pretrained model that training starts from: a folder or hub name.")
-    public_base: bool = option("Declare that a local base or encoder never saw private records.", False)
-    labels: Path | None = option('File that maps class names to ids, such as {"no": 0, "yes": 1}.')
-    task: str | None = option("Kind of model, such as classification, regression, masked-lm or causal-lm.")
-    proxy: Path | None = option("Public texts that training uses too: a proxy or warm-up set.")
-    site_column: str | None = option("Column that names a record's site; site-file takes a folder's file names.")
-    max_length: int | None = option("Tokens at which training cuts a record off.", ge=4)
-    max_target_length: int | None = option("Tokens at which training cuts a sequence-to-sequence target off.", ge=2)
-    loss_on: LossOn | None = option("Tokens that carry a causal model's loss.  [default: as its fit shows]")
-    device: str = option("auto, cpu, cuda or mps.", "auto")
+    text_column: str | None = option(Tag.RECORDS, "Column with the text. Obvious names are found.")
+    pair_column: str | None = option(Tag.RECORDS, "Column with the second text of a pair, or none.")
+    label_column: str | None = option(Tag.RECORDS, "Column with the label, as names or ids.")
+    group_column: str | None = option(
+        Tag.RECORDS, "Column that says whose a record is, or none. Obvious names are found."
+    )
+    ignore_columns: ColumnNames = option(
+        Tag.RECORDS, "Columns, or keys of messages, that training never saw, as in A,B.", ()
+    )
+    label_file: Path | None = option(
+        Tag.RECORDS, "Another party's file with the labels and any further columns, by id."
+    )
+    id_column: str | None = option(Tag.RECORDS, "Column that it shares with the files of texts.  [default: id]")
+    vectors: Path | None = option(
+        Tag.RECORDS, "For retrieval: a .npy file with the members' vectors, in order or by row number."
+    )
+    encoding: Encoding | None = option(
+        Tag.RECORDS, "Encoding of the files of records.  [default: UTF-8, UTF-16 or Windows-1252]"
+    )
+    separator: Separator | None = option(Tag.RECORDS, "Character between their cells, or tab.  [default: , ; tab or |]")
+    seed: int = option(Tag.STRENGTH, "Seed of every random choice.", 0, ge=0, lt=2**31)
+    members: Path | None = option(
+        Tag.RECORDS | Tag.USUAL, "Records that the model is trained on: a file, or a folder with one a site."
+    )
+    base: ModelName | None = option(
+        Tag.MODEL | Tag.USUAL, "The pretrained model that training starts from: a folder or hub name."
+    )
+    public_base: bool = option(Tag.MODEL, "Declare that a local base or encoder never saw private records.", False)
+    labels: Path | None = option(Tag.MODEL, 'File that maps class names to ids, such as {"no": 0, "yes": 1}.')
+    task: str | None = option(
+        Tag.MODEL | Tag.ONE_TRAINING, "Kind of model, such as classification, regression, masked-lm or causal-lm."
+    )
+    proxy: Path | None = option(Tag.RECORDS, "Public texts that training uses too: a proxy or warm-up set.")
+    site_column: str | None = option(
+        Tag.RECORDS, "Column that names a record's site; site-file takes a folder's file names."
+    )
+    max_length: int | None = option(Tag.MODEL, "Tokens at which training cuts a record off.", ge=4)
+    max_target_length: int | None = option(
+        Tag.MODEL, "Tokens at which training cuts a sequence-to-sequence target off.", ge=2
+    )
+    loss_on: LossOn | None = option(Tag.MODEL, "Tokens that carry a causal model's loss.  [default: as its fit shows]")
+    device: str = option(Tag.THIS_RUN, "auto, cpu, cuda or mps.", "auto")
+
+    @classmethod
+    def tagged(cls, tags: Tag) -> list[str]:
+        """The names of the options that have any of these."""
+        return [name for name, field in cls.model_fields.items() if tags_of(field) & tags]
+
+    def input_files(self) -> dict[str, Path]:
+        """The files and folders that are read, by option."""
+        only_places = self.tagged(Tag.NO_EFFECT)
+        return {name: path for name, path in self if isinstance(path, Path) and name not in only_places}
 
     @property
     def person_column(self) -> str | None:
@@ -80,47 +137,85 @@ class ModelOptions(Settings):
 
 
 class ScanOptions(ModelOptions):
-    non_members: Path | None = option("Like records that the model never saw.")
-    non_member_vectors: Path | None = option("For retrieval: a .npy file with their vectors.")
-    population: Path | None = option("Further unseen records, which sharpen some attacks.")
-    slice_column: str | None = option("Column whose subgroups get figures of their own.")
-    sensitive_column: str | None = option("Column that attribute inference tries to read from the model.")
-    tagger: str | None = option("Finds entities to swap: stanza[:DIR], hf:MODEL or terms:FILE.  [default: stanza]")
-    stride: int | None = option("Score long texts by windows that overlap by this many tokens.", ge=0)
-    threats: Names = option("Further attacks to run, with commas between them.", ())
-    canaries: Path | None = option("The secret list that `train --canaries` wrote.")
-    rounds: Path | None = option("The folder that `train federated --keep-rounds` wrote.")
-    updates: Path | None = option("Folder of the clients' updates that a federation, such as Flower, saved.")
-    baseline: Path | None = option("An earlier report.json; a significant rise in risk is flagged.")
-    references: int = option("Reference models to train, in pairs; 0 skips them.", 4, ge=0, le=256, multiple_of=2)
-    epochs: float | None = option("Epochs that the model was trained for.", gt=0, le=10_000)
-    learning_rate: float | None = option("Learning rate that it was trained with.", gt=0, le=10)
-    batch_size: int | None = option("Batch size that it was trained with.", ge=1)
-    train_command: str | None = option('Your script, to train references: "python train.py {records} {out} {seed}".')
-    train_timeout: float = option("Minutes after which one run of it is stopped.", 120.0, gt=0)
-    loader: str | None = option("MODULE:FUNCTION of yours that loads a custom head.", pattern=r"^[\w.]+:\w+$")
-    provider: str | None = option("The provider, such as a plugin's, that imitates the model's training.")
-    dp_noise: float | None = option("Noise multiplier of your own run of DP-SGD.", ge=0.05)
-    dp_sampling_rate: float | None = option("Its Poisson sampling rate.", gt=0, le=1)
-    dp_steps: int | None = option("Its steps.", ge=1, le=10**7)
-    dp_delta: float | None = option("Its δ.  [default: a tenth of 1/records, at most 1e-5]", gt=0, lt=1)
-    access: Literal["weights", "api"] = option("What the recipient gets.", "weights")
-    max_records: int = option("Audit a seeded sample of at most this many records of each set.", 10_000, ge=8)
-    out: Path | None = option("Folder for the report.  [default: ppaudit-report]")
-    cache: Path | None = option("Private folder for results that can be reused.  [default: ~/.cache/ppaudit]")
-    ledger: Path | None = option("Confidential list of the models handed over.  [default: in your data folder]")
-    workers: int | None = option("Reference models to train at once.  [default: one a core]", ge=1)
-    scheduler: str | None = option("Address of a Dask scheduler to train references on.")
-    time_budget: float | None = option("Minutes to spend; the report says what didn't fit.", gt=0)
-    fail_fast: bool = option("Stop before reference models train, if the model fails without them.", False)
-    dry_run: bool = option("Print the plan and a measured time estimate, and audit nothing.", False)
-    show_text: bool = option("Quote the most exposed records, which makes the report confidential.", False)
-    limits: Limits = Field(default_factory=Limits)
-    waivers: tuple[Waiver, ...] = ()
-    release: ReleaseContext = Field(default_factory=ReleaseContext)
-    public_key: Path | None = None  # without whose signature `verify` accepts no report
-    trust_declared_dp: bool = False  # so that it can pass by proof
-    provider_settings: dict[str, Any] = Field(default_factory=dict)
+    non_members: Path | None = option(Tag.RECORDS | Tag.USUAL, "Like records that the model never saw.")
+    non_member_vectors: Path | None = option(Tag.RECORDS, "For retrieval: a .npy file with their vectors.")
+    population: Path | None = option(Tag.RECORDS, "Further unseen records, which sharpen some attacks.")
+    slice_column: str | None = option(Tag.STRENGTH, "Column whose subgroups get figures of their own.")
+    sensitive_column: str | None = option(Tag.STRENGTH, "Column that attribute inference tries to read from the model.")
+    tagger: str | None = option(
+        Tag.STRENGTH, "Finds entities to swap: stanza[:DIR], hf:MODEL or terms:FILE.  [default: stanza]"
+    )
+    stride: int | None = option(Tag.STRENGTH, "Score long texts by windows that overlap by this many tokens.", ge=0)
+    threats: Names = option(Tag.STRENGTH, "Further attacks to run, with commas between them.", ())
+    canaries: Path | None = option(Tag.ONE_TRAINING, "The secret list that `train --canaries` wrote.")
+    rounds: Path | None = option(Tag.ONE_TRAINING, "The folder that `train federated --keep-rounds` wrote.")
+    updates: Path | None = option(
+        Tag.ONE_TRAINING, "Folder of the clients' updates that a federation, such as Flower, saved."
+    )
+    baseline: Path | None = option(
+        Tag.THIS_RUN | Tag.ONE_TRAINING, "An earlier report.json; a significant rise in risk is flagged."
+    )
+    references: int = option(
+        Tag.STRENGTH, "Reference models to train, in pairs; 0 skips them.", 4, ge=0, le=256, multiple_of=2
+    )
+    epochs: float | None = option(
+        Tag.RECIPE | Tag.ONE_TRAINING, "Epochs that the model was trained for.", gt=0, le=10_000
+    )
+    learning_rate: float | None = option(
+        Tag.RECIPE | Tag.ONE_TRAINING, "Learning rate that it was trained with.", gt=0, le=10
+    )
+    batch_size: int | None = option(Tag.RECIPE | Tag.ONE_TRAINING, "Batch size that it was trained with.", ge=1)
+    train_command: str | None = option(
+        Tag.RECIPE | Tag.ONE_TRAINING, 'Your script, to train references: "python train.py {records} {out} {seed}".'
+    )
+    train_timeout: float = option(
+        Tag.RECIPE | Tag.ONE_TRAINING, "Minutes after which one run of it is stopped.", 120.0, gt=0
+    )
+    loader: str | None = option(
+        Tag.MODEL | Tag.ONE_TRAINING, "MODULE:FUNCTION of yours that loads a custom head.", pattern=r"^[\w.]+:\w+$"
+    )
+    provider: str | None = option(
+        Tag.RECIPE | Tag.ONE_TRAINING, "The provider, such as a plugin's, that imitates the model's training."
+    )
+    dp_noise: float | None = option(Tag.ONE_TRAINING, "Noise multiplier of your own run of DP-SGD.", ge=0.05)
+    dp_sampling_rate: float | None = option(Tag.ONE_TRAINING, "Its Poisson sampling rate.", gt=0, le=1)
+    dp_steps: int | None = option(Tag.ONE_TRAINING, "Its steps.", ge=1, le=10**7)
+    dp_delta: float | None = option(
+        Tag.ONE_TRAINING, "Its δ.  [default: a tenth of 1/records, at most 1e-5]", gt=0, lt=1
+    )
+    access: Literal["weights", "api"] = option(Tag.POLICY | Tag.USUAL, "What the recipient gets.", "weights")
+    max_records: int = option(
+        Tag.STRENGTH, "Audit a seeded sample of at most this many records of each set.", 10_000, ge=8
+    )
+    out: Path | None = option(
+        Tag.THIS_RUN | Tag.NO_EFFECT | Tag.USUAL, "Folder for the report.  [default: ppaudit-report]"
+    )
+    cache: Path | None = option(
+        Tag.THIS_RUN | Tag.NO_EFFECT, "Private folder for results that can be reused.  [default: ~/.cache/ppaudit]"
+    )
+    ledger: Path | None = option(
+        Tag.THIS_RUN | Tag.NO_EFFECT, "Confidential list of the models handed over.  [default: in your data folder]"
+    )
+    workers: int | None = option(
+        Tag.THIS_RUN | Tag.NO_EFFECT, "Reference models to train at once.  [default: one a core]", ge=1
+    )
+    scheduler: str | None = option(Tag.THIS_RUN | Tag.NO_EFFECT, "Address of a Dask scheduler to train references on.")
+    time_budget: float | None = option(Tag.THIS_RUN, "Minutes to spend; the report says what didn't fit.", gt=0)
+    fail_fast: bool = option(
+        Tag.THIS_RUN, "Stop before reference models train, if the model fails without them.", False
+    )
+    dry_run: bool = option(Tag.THIS_RUN, "Print the plan and a measured time estimate, and audit nothing.", False)
+    show_text: bool = option(
+        Tag.THIS_RUN, "Quote the most exposed records, which makes the report confidential.", False
+    )
+    limits: Limits = setting(Tag.POLICY, default_factory=Limits)
+    waivers: tuple[Waiver, ...] = setting(Tag.POLICY, default=())
+    release: ReleaseContext = setting(Tag.THIS_RUN | Tag.NO_EFFECT, default_factory=ReleaseContext)
+    public_key: Path | None = setting(
+        Tag.THIS_RUN | Tag.NO_EFFECT, default=None
+    )  # without whose signature `verify` accepts no report
+    trust_declared_dp: bool = setting(Tag.POLICY, default=False)  # so that it can pass by proof
+    provider_settings: dict[str, Any] = setting(Tag.RECIPE | Tag.ONE_TRAINING, default_factory=dict)
 
     @classmethod
     def resolve(cls, config: str | Path | None, given: Mapping[str, Any]) -> Self:
@@ -134,7 +229,7 @@ class ScanOptions(ModelOptions):
 
 def read_config(path: Path, anchor: Path | None = None) -> dict[str, Any]:
     try:
-        content = tomllib.loads(decode(path.read_bytes()).text)
+        content = tomllib.loads(text_of(path.read_bytes()).text)
     except OSError as error:
         raise path_error(path, f"can't be read ({error.strerror}). Check the path.") from None
     except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
@@ -165,21 +260,39 @@ def anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 class TrainOptions(ModelOptions):
-    out: Path | None = option("New folder for the model.")
-    validation: Path | None = option("Records by which the teacher's best checkpoint is chosen.")
-    teacher: ModelName | None = option("The model to learn from.")
-    canaries: int = option("Canaries to make for a one-run audit; about half get planted.", 0, ge=0, le=1_000_000)
-    canary_file: Path | None = option("Where their secret list goes.  [default: OUT.canaries.json]")
-    keep_rounds: Path | None = option("New folder for the global model of each round.")
+    out: Path | None = option(Tag.THIS_RUN | Tag.NO_EFFECT | Tag.USUAL, "New folder for the model.")
+    validation: Path | None = option(Tag.RECORDS, "Records by which the teacher's best checkpoint is chosen.")
+    teacher: ModelName | None = option(Tag.MODEL, "The model to learn from.")
+    canaries: int = option(
+        Tag.ONE_TRAINING, "Canaries to make for a one-run audit; about half get planted.", 0, ge=0, le=1_000_000
+    )
+    canary_file: Path | None = option(
+        Tag.THIS_RUN | Tag.NO_EFFECT, "Where their secret list goes.  [default: OUT.canaries.json]"
+    )
+    keep_rounds: Path | None = option(Tag.THIS_RUN | Tag.NO_EFFECT, "New folder for the global model of each round.")
 
 
 class ProtectOptions(ScanOptions):
-    encoder: ModelName | None = option("Sentence encoder under a classifier's head.  [default: all-MiniLM-L6-v2]")
-    min_utility: float | None = option("The least accuracy, F1 or R², as a fraction; or the most perplexity.")
+    encoder: ModelName | None = option(
+        Tag.MODEL | Tag.USUAL, "Sentence encoder under a classifier's head.  [default: all-MiniLM-L6-v2]"
+    )
+    min_utility: float | None = option(
+        Tag.POLICY | Tag.USUAL, "The least accuracy, F1 or R², as a fraction; or the most perplexity."
+    )
 
-    replaces: Path | None = option("The --out of an earlier run, whose model you declare was never shared.")
-    releases: int = option("Models of these people that are planned in all. They share the limits.", 1, ge=1, le=1000)
+    replaces: Path | None = option(
+        Tag.THIS_RUN | Tag.NO_EFFECT, "The --out of an earlier run, whose model you declare was never shared."
+    )
+    releases: int = option(
+        Tag.POLICY | Tag.USUAL,
+        "Models of these people that are planned in all. They share the limits.",
+        1,
+        ge=1,
+        le=1000,
+    )
 
-    def for_scan(self, **changes: Any) -> ScanOptions:
+    def for_scan(self, *, without: Tag | None = None, **changes: Any) -> ScanOptions:
         stated = self.model_fields_set & ScanOptions.model_fields.keys()
+        if without:
+            stated -= set(self.tagged(without))
         return ScanOptions(**{name: getattr(self, name) for name in stated} | changes)

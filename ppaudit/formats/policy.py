@@ -32,7 +32,8 @@ class KindTest(NamedTuple):
     held: tuple[str, ...]  # those that a requirement holds to the TPR limit, since they are shares of members
 
 
-_ATTRIBUTES, _EXTRACTIONS = ("attribute-inference", "sensitive-column"), ("extraction", "extraction-by-sampling")
+_ATTRIBUTES = ("attribute-inference", "sensitive-column")
+_EXTRACTIONS = ("extraction", "extraction-by-sampling")
 KIND_TESTS: dict[Kind, KindTest] = {
     "attribute-inference": KindTest("attribute-inference", _ATTRIBUTES, _ATTRIBUTES),
     "exfiltration": KindTest("model-extraction", ("model-extraction", "membership-through-copy"), ()),
@@ -78,6 +79,11 @@ class ReleaseContext(Settings):
     controller: Statement = None  # who answers for the release
     safeguards: Statement = None  # beyond the model, such as a contract
     why_these_limits: Statement = None
+
+    @property
+    def unstated(self) -> list[str]:
+        """Those of the three without which an annex doesn't say what was approved."""
+        return [name for name in ("data", "recipient", "purpose") if not getattr(self, name)]
 
 
 class Waiver(Settings):

@@ -1,7 +1,7 @@
 """The result of an audit: what `report.json` holds. Rates are fractions."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,8 +12,11 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 COULD_NOT_AUDIT = 2
 ESTIMATE = "estimate"  # the threat that stands in for attacks where there are no non-members
+WORST_OFF = "worst-off"  # the threat that measures the risk of unusual records
+USUAL_RECORDS = 500  # a side, with which a model that doesn't leak mostly passes
 REVERSED = "-reversed"  # ends the name of an attack whose scores are read the other way round
 Status = Literal["over", "under", "unsettled", "not-judged"]  # against a limit
+CheckStatus = Literal["ok", "not-applicable", "waived", "not-run", "blocked", "failed"]
 BaseOrigin = Literal["hub", "hub-weights", "declared"]  # why a base counts as public
 WITHHELD = "withheld"  # in place of the digest of a file that doesn't ship, and may hold records
 
@@ -59,6 +62,7 @@ class AttackResult(Figures):
     name: str
     summary: str
     status: Status
+    needs_weights: bool = False  # sharing only the answers would stop it
     adjusted: Figures | None = None
     corrected: LowerBounds | None = None
     roc: list[tuple[float, float]] = Field(default_factory=list)
@@ -80,17 +84,6 @@ def strongest(results: list[AttackResult]) -> AttackResult:
     return max(results, key=strength)
 
 
-def why_unsettled(results: Sequence[AttackResult], limits: RocLimits) -> Iterator[str]:
-    """A sentence for each attack that is unsettled, although its printed interval lies over a limit."""
-    for result in results:
-        low, rate, bounds = result.judged.auc.low, result.judged.tpr, result.corrected
-        if result.status == "unsettled" and bounds and rate and (low > limits.auc or rate.low > limits.tpr):
-            yield (
-                f"The printed interval of {result.name} lies over a limit, but among so many attacks one may do so by"
-                f" chance. Allowing for that, it is only shown to reach AUC {bounds.auc:.3f} and {bounds.tpr or 0:.1%}."
-            )
-
-
 class Measurement(Part):
     setting: str
     result: Interval
@@ -102,6 +95,8 @@ class Threat(Part):
 
     name: str
     metric: str
+    meaning: str = ""  # of a high result, in plain words
+    shows_leak: bool = True  # False where it shows a way to abuse the model instead
     result: Interval
     baseline: float
     baseline_high: float | None = None  # the upper end of its interval, where it is measured on other records
@@ -131,7 +126,8 @@ class CheckResult(Part):
     """A pass needs every check to be ok, not applicable or waived."""
 
     id: str
-    status: Literal["ok", "not-applicable", "waived", "not-run", "blocked", "failed"]
+    label: str = ""  # in plain words
+    status: CheckStatus
     message: str
 
 
@@ -214,6 +210,7 @@ class Bound(Part):
 class Proof(Bound):
     unit: str
     person: Bound | None = None  # for all of one person's records, where people are audited
+    from_outside: bool = False  # declared or a plugin's, so that it counts only where the policy trusts it
     rests_on: list[str]
 
     def within(self, limits: Limits, *, people: bool = True) -> bool:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -19,7 +19,8 @@ class Settings(BaseModel):
         if not isinstance(given, Mapping):
             return given
         values = {str(key).replace("-", "_"): value for key, value in given.items()}
-        if unknown := [cls._unknown(key) for key in values if key not in cls.model_fields]:
+        unknown = [cls._unknown(key) for key in values if key not in cls.model_fields]
+        if unknown:
             raise ValueError("; ".join(unknown))
         for key, value in values.items():
             if isinstance(value, bool) and cls.model_fields[key].annotation is float:
@@ -40,8 +41,6 @@ class Settings(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
-
-    but: ClassVar[Any] = replace  # its name in release 0.1
 
 
 def described(error: ValidationError, source: str) -> list[str]:

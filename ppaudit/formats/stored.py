@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ppaudit.formats.migrations import migrated
 from ppaudit.formats.report import Comparison, Report
 from ppaudit.formats.settings import described
 from ppaudit.runtime.errors import InputError
@@ -19,12 +20,16 @@ def report_file(path: Path) -> Path:
 
 
 def read_any_report(path: Path) -> Report | Comparison:
-    content = read_json(path := report_file(path), display_path(path))
+    path = report_file(path)
+    content = read_json(path, display_path(path))
     if content.get("schema_version") != 1:
         newer = isinstance(content.get("schema_version"), int)
         raise path_error(path, "is from a newer ppaudit. Upgrade it." if newer else "is no ppaudit report.")
     try:
-        return Comparison.model_validate(content) if "models" in content else Report.model_validate(content)
+        if "models" not in content:
+            return migrated(Report.model_validate(content))
+        comparison = Comparison.model_validate(content)
+        return comparison.model_copy(update={"models": list(map(migrated, comparison.models))})
     except ValidationError as error:
         raise InputError(*described(error, display_path(path))) from None
 

@@ -64,7 +64,8 @@ class Batch:
         ids = [example.ids for example in self.examples]
         mask = self.padded([np.ones(len(row)) for row in ids], 0)
         inputs = {"input_ids": self.padded(ids, self.pad_id), "attention_mask": mask}
-        if types := [example.types for example in self.examples if example.types is not None]:
+        types = [example.types for example in self.examples if example.types is not None]
+        if types:
             inputs["token_type_ids"] = self.padded(types, 0)
         return inputs
 
@@ -101,5 +102,6 @@ def token_counts(examples: Examples, vocabulary: int) -> Ints:
 def token_occurrences(examples: Examples, vocabulary: int) -> sparse.csr_array:
     """Examples by tokens, with 1 where one holds the other. Tokens past the vocabulary are left out."""
     distinct = [tokens[tokens < vocabulary] for tokens in (example.distinct_tokens for example in examples)]
-    columns, starts = np.concatenate([np.zeros(0, dtype=int), *distinct]), np.cumsum([0, *map(len, distinct)])
+    columns = np.concatenate([np.zeros(0, dtype=int), *distinct])
+    starts = np.cumsum([0, *map(len, distinct)])
     return sparse.csr_array((np.ones(len(columns), dtype=np.float32), columns, starts), (len(examples), vocabulary))

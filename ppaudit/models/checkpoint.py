@@ -60,7 +60,8 @@ def unstored_weights(folder: ModelFolder, network: Any, base: ModelFolder) -> li
 
 def unaccounted_tensors(folder: ModelFolder, network: Any, base: ModelFolder | None) -> list[str]:
     """Stored tensors that are neither the network's, the base's nor constants. A name proves nothing, so by value."""
-    own, loaded = _stored(folder), set(map(_mark, (*network.parameters(), *network.buffers())))
+    own = _stored(folder)
+    loaded = set(map(_mark, (*network.parameters(), *network.buffers())))
     # transformers fuses or splits some weights as it loads them, and those then fill the network's other weights.
     converted = sum(size for size, _ in set(map(_mark, network.parameters())) - set(map(_mark, own.values())))
     left = {name: weight for name, weight in own.items() if _mark(weight) not in loaded and not _is_constant(weight)}

@@ -24,7 +24,10 @@ _LONG = re.compile(
     r"id2label|label2id|weight_map|target_modules|frozen|accounts|added_tokens(_decoder)?|\w+_special_tokens|vocab"
     r"|merges|precompiled_charsmap|layer_types|chat_template"
 )
-_MOST_VALUES, _MOST_CHARACTERS, _MOST_PROSE_BYTES, _MOST_SETTINGS_BYTES = 400, 300, 100_000, 8 * 1024**2
+_MOST_VALUES = 400
+_MOST_CHARACTERS = 300
+_MOST_PROSE_BYTES = 100_000
+_MOST_SETTINGS_BYTES = 8 * 1024**2
 _NOT_PROSE = re.compile(r"[A-Za-z0-9+/=]{200}|\0|(?:\d[\d.e-]*+[\s,;\[\]-]++){100}")  # encoded data, or many numbers
 
 
@@ -34,7 +37,8 @@ def is_understood(path: Path, folder: ModelFolder, base: ModelFolder | None, tok
     of_module = path.name == "config.json" and re.fullmatch(r"\d_(Pooling|Normalize)", path.parent.name)
     if path.parents[bool(of_module)] not in (folder.root, folder.loaded):
         return False
-    size, of_base = path.stat().st_size, base and base.loaded / path.name
+    size = path.stat().st_size
+    of_base = base and base.loaded / path.name
     try:
         if PAPERS.fullmatch(path.name) or path.name == "chat_template.jinja":
             return is_prose(path)

@@ -59,8 +59,10 @@ class Custom(torch.nn.Module):
         self.base_model.set_attn_implementation(name)
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, **more: Any) -> ModelOutput:
-        inputs, states = {"input_ids": input_ids, "attention_mask": attention_mask}, list[torch.Tensor]()
-        if (types := more.get("token_type_ids")) is not None and types.any():
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
+        states = list[torch.Tensor]()
+        types = more.get("token_type_ids")
+        if types is not None and types.any():
             inputs["token_type_ids"] = types
         with self.base_model.register_forward_hook(lambda _, given, output: states.append(output[0])):
             answer = self.inner(**inputs)
@@ -96,7 +98,8 @@ class Loader:
             inner = function(str(model or self.model))
         if not isinstance(inner, torch.nn.Module):
             raise InputError(f"--loader {self.name}: gives no torch module.")
-        network, ids = Custom(inner).float().cpu().eval(), torch.ones(2, 4, dtype=torch.long)
+        network = Custom(inner).float().cpu().eval()
+        ids = torch.ones(2, 4, dtype=torch.long)
         with _users_code("its module, given input_ids and attention_mask,"), torch.no_grad():
             network.config.num_labels = network(ids, ids).logits.shape[-1]
         return network
@@ -106,7 +109,8 @@ class Loader:
         network = self.load().requires_grad_(True)
         inside = set(network.base_model.modules())
         for part in (part for part in network.modules() if part not in inside):
-            if reset := getattr(part, "reset_parameters", None):
+            reset = getattr(part, "reset_parameters", None)
+            if reset:
                 reset()
                 continue
             for weight in part.parameters(recurse=False):

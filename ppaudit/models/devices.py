@@ -15,7 +15,9 @@ _FLOATS_A_UNIT = 32  # that one layer keeps for a token, for each unit of its wi
 
 def choose_device(wanted: str) -> str:
     if wanted == "auto":
-        return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        if torch.cuda.is_available():
+            return "cuda"
+        return "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         torch.zeros(1, device=wanted).cpu()
     except (RuntimeError, AssertionError, ImportError):

@@ -65,7 +65,8 @@ class ModelFolder:
         if self.is_checkpoint:
             return [self.root]
         for name in _ADAPTER_FILES if self.is_adapter else _MODEL_FILES:
-            if (path := self.loaded / name).is_file():
+            path = self.loaded / name
+            if path.is_file():
                 shards = self.json(name).get("weight_map") if name.endswith(".json") else None
                 named = set(map(str, shards.values())) if isinstance(shards, dict) else {path.name}
                 return [path for path in _weights_in(self.loaded) if path.name in named] + [
@@ -108,7 +109,8 @@ def _loaded_folder(root: Path, name: str) -> Path:
         if not checkpoints:
             raise InputError(f"{name}: holds no model.safetensors or pytorch_model.bin. Name the model's own folder.")
         folder = max(checkpoints, key=lambda path: int(path.name[11:]))
-        if (state := folder / TRAINER_STATE).is_file():
+        state = folder / TRAINER_STATE
+        if state.is_file():
             best = re.split(r"[/\\]", str(read_json(state, f"{name}/{state.name}").get("best_model_checkpoint")))[-1]
             folder = root / best if root / best in checkpoints else folder
     if not (folder / "config.json").is_file() and not (folder / "adapter_config.json").is_file():

@@ -1,21 +1,19 @@
 """Running a model that gives one answer for a whole record."""
 
+from functools import singledispatch
 from typing import Any
 
 import torch
 
 from ppaudit.models.batch import Batch
-from ppaudit.models.ensemble import Ensemble
 from ppaudit.models.fast.packed import packable, packed_forward
 from ppaudit.models.memory import Memory
 from ppaudit.runtime.errors import InputError
 
 
+@singledispatch
 def head_forward(network: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
     """The head's output, and the last layer's vector at the token that the head reads."""
-    if isinstance(network, Ensemble):
-        logits, vectors = zip(*(head_forward(part, batch) for part in network.parts), strict=True)
-        return network.combine(torch.stack(logits, dim=1)), torch.stack(vectors).mean(dim=0)
     if not batch.plain and batch.device == "cpu" and packable(network):
         return packed_forward(network, batch.examples)
     inputs = batch.inputs()

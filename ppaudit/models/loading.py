@@ -22,7 +22,8 @@ _USUAL_WINDOW = 512
 def quietly() -> Iterator[None]:
     """transformers' own log lines hold absolute paths, and what they warn of is checked here."""
     logging = transformers.utils.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    level = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()
     try:
@@ -96,7 +97,8 @@ def refuse_non_finite(name: str, network: Any) -> None:
 
 
 def load_tokenizer(folder: ModelFolder) -> Any:
-    if (source := folder.tokenizer_folder()) is None:
+    source = folder.tokenizer_folder()
+    if source is None:
         remedy = "Save the tokenizer there with save_pretrained."
         raise InputError(f"{folder.name}: holds no tokenizer files, so every text would look alike. {remedy}")
     try:
@@ -111,7 +113,8 @@ def load_tokenizer(folder: ModelFolder) -> Any:
 
 def window(network: Any, tokenizer: Any) -> int:
     """The most tokens that the model can read. A tokenizer may claim 1e30."""
-    if positions := position_table(network):
+    positions = position_table(network)
+    if positions:
         return len(positions[0]) - positions[1]
     limits = (getattr(network.config, "max_position_embeddings", None), tokenizer.model_max_length)
     return next((int(limit) for limit in limits if limit and 0 < limit < 1e6), _USUAL_WINDOW)

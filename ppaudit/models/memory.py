@@ -12,7 +12,8 @@ from torch.nn.functional import normalize
 from ppaudit.runtime.errors import InputError
 
 MATCHING_FILE = "matching.safetensors"  # not the usual name, since transformers would load it with a random head
-_SHARPNESS, _LEAST_SHARE = 20.0, 1e-12
+_SHARPNESS = 20.0
+_LEAST_SHARE = 1e-12
 
 
 def attended(queries: Tensor, keys: Tensor, classes: Tensor, hidden: Tensor | None = None) -> Tensor:
@@ -54,7 +55,8 @@ def save_matching(network: Any, folder: Path) -> None:
 
 def load_matching(folder: Path, name: str, build: Callable[[], Any]) -> Any:
     try:
-        state, network = load_file(folder / MATCHING_FILE), build()
+        state = load_file(folder / MATCHING_FILE)
+        network = build()
         place = next(key.removesuffix("keys") for key in state if key.endswith(".keys"))
         install_memory(network, state[f"{place}keys"], state[f"{place}labels"])
         network.load_state_dict(state)

@@ -1,9 +1,10 @@
 """What a folder records of where it came from: its manifest and its base."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import yaml
 
 from ppaudit.formats.manifest import MANIFEST, Manifest
 from ppaudit.models.folder import ModelFolder, locate, looks_like_hub_name
@@ -50,14 +51,25 @@ def at_hand(name: str, folder: ModelFolder) -> Iterator[ModelFolder]:
 
 
 def _recorded_bases(folder: ModelFolder, manifest: Manifest) -> list[str]:
-    card = folder.root / "README.md"
-    front = re.match(r"---\n(.*?)\n---", card.read_text(errors="replace"), re.DOTALL) if card.is_file() else None
-    in_card = re.search(r"^base_model:\s*(?:-\s+)?[\"']?([^\s\"']+)", front[1], re.MULTILINE) if front else None
     names = (
         manifest.base,
         folder.json("adapter_config.json").get("base_model_name_or_path"),
-        in_card and in_card[1],
+        _base_in_card(folder.root / "README.md"),
         folder.json("config.json").get("_name_or_path"),
         folder.json("tokenizer_config.json").get("name_or_path"),
     )
     return [name for name in names if isinstance(name, str) and name]
+
+
+def _base_in_card(card: Path) -> object:
+    """The first, of a merge. A card that doesn't parse names none."""
+    if not card.is_file():
+        return None
+    from huggingface_hub import ModelCard
+
+    with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError, yaml.YAMLError):
+        content = card.read_text(errors="replace")
+        if content.lstrip().startswith("---"):  # without metadata the library warns
+            named = ModelCard(content, ignore_metadata_errors=True).data.get("base_model")
+            return named[0] if isinstance(named, list) and named else named
+    return None

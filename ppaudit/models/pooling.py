@@ -16,7 +16,8 @@ from ppaudit.runtime.errors import InputError
 MEAN_POOLED = "mean_pooled"  # in the config: the last layer is that one
 # Where the activation of each family's head has slope 1.
 _LINEAR_AT = {"bert": 0.0, "roberta": 0.0, "xlm-roberta": 0.0, "mpnet": 0.0, "distilbert": 1.0, "electra": 5.0}
-_OVER_RESIDUAL, _FAINT = 1000.0, 0.02
+_OVER_RESIDUAL = 1000.0
+_FAINT = 0.02
 
 
 def can_pool(config: Any) -> bool:
@@ -43,7 +44,8 @@ def _linear(module: Any) -> list[Any]:
 
 @torch.no_grad()
 def install_pooling(network: Any) -> None:
-    layer, hidden = network.get_submodule(pooling_layer(network)), _linear(network)[-2]
+    layer = network.get_submodule(pooling_layer(network))
+    hidden = _linear(network)[-2]
     for part in layer.modules():
         for name, weight in part.named_parameters(recurse=False):
             weight.fill_(isinstance(part, torch.nn.LayerNorm) and name == "weight")
@@ -66,6 +68,7 @@ def head_weight(network: Any) -> Tensor:
 @torch.no_grad()
 def set_head(network: Any, weight: Tensor, bias: Tensor) -> None:
     """To a linear function of the pooled vector at length 1."""
-    weight, head = weight / (_FAINT * math.sqrt(weight.shape[1])), last_layer(network)
+    weight = weight / (_FAINT * math.sqrt(weight.shape[1]))
+    head = last_layer(network)
     head.weight.copy_(weight)
     head.bias.copy_(bias - weight.sum(dim=1) * _LINEAR_AT[network.config.model_type])

@@ -13,6 +13,8 @@ from ppaudit.runtime.errors import InputError
 _SHAPE = ("model_type", "vocab_size", "hidden_size", "num_hidden_layers", "n_embd", "n_layer", "dim", "d_model")
 _SECONDS = 10
 
+START_AGAIN = "Start from a model that never saw the records."
+
 
 def base_origin(base: ModelFolder, *, declared: bool) -> BaseOrigin | None:
     """None where the base isn't known to be public."""

@@ -32,7 +32,8 @@ def modules_of(folder: ModelFolder) -> dict[str, str]:
 
 def pooling_of(folder: ModelFolder) -> str:
     modules = modules_of(folder)
-    if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
+    others = modules.keys() - {"Transformer", "Pooling", "Normalize"}
+    if others:
         raise InputError(f"{folder.name}: has a {min(others)} module, whose weights no attack would read.")
     if "Pooling" not in modules:
         return "mean"
@@ -63,7 +64,8 @@ def is_setfit(folder: ModelFolder) -> bool:
 class _SetFit(torch.nn.Module):
     def __init__(self, folder: ModelFolder) -> None:
         super().__init__()
-        self.body, self.mode = load_network(folder, "AutoModel", load_config(folder)), pooling_of(folder)
+        self.body = load_network(folder, "AutoModel", load_config(folder))
+        self.mode = pooling_of(folder)
         self.normalized = "Normalize" in modules_of(folder) or folder.json("config_setfit.json").get(
             "normalize_embeddings"
         )

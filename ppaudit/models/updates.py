@@ -24,7 +24,8 @@ class SavedRound(NamedTuple):
         name = (
             "global weights" if path == self.sent else f"client {self.returned.index(path) + 1} in alphabetical order"
         )
-        name, network = f"--updates, round {self.number}, {name}", deepcopy(like).cpu()
+        name = f"--updates, round {self.number}, {name}"
+        network = deepcopy(like).cpu()
         try:
             state = read_checkpoint(path)
         except InputError as error:
@@ -38,7 +39,8 @@ def saved_rounds(folder: Path) -> list[SavedRound]:
     """The first and the last, which show most."""
     rounds = []
     for path in folder.glob("*/"):
-        if numbered := re.fullmatch(r"round[-_ ]?(\d+)", path.name, re.IGNORECASE):
+        numbered = re.fullmatch(r"round[-_ ]?(\d+)", path.name, re.IGNORECASE)
+        if numbered:
             files = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() in _ENDINGS)
             sent = [file for file in files if file.stem.lower() == "global"]
             if len(sent) != 1 or len(files) < 2:

@@ -38,3 +38,9 @@ def layer_stack(network: Any) -> tuple[str, int] | None:
     depth = getattr(network.config, "num_hidden_layers", None)
     stacks = ((name, len(part)) for name, part in network.named_modules() if isinstance(part, torch.nn.ModuleList))
     return next((stack for stack in stacks if stack[1] == depth), None)
+
+
+def body_parameters(network: Any) -> set[str]:
+    """The names of those that come from the base: not the head's, nor the pooler's, which a base may lack."""
+    inner = {id(weight) for weight in network.base_model.parameters()}
+    return {name for name, weight in network.named_parameters() if id(weight) in inner and ".pooler." not in f".{name}"}

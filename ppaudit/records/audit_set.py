@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from ppaudit.records.overlap import find_overlap, text_key, without_repeats
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Bools, Ints
+from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import InputError
 
 MIN_RECORDS = 8  # a side; four folds need two each
+
+
+def _no_rows() -> Ints:
+    return np.zeros(0, dtype=int)
 
 
 @dataclass(frozen=True)
@@ -27,22 +33,49 @@ class Counts:
 
 @dataclass(frozen=True, repr=False)
 class AuditSet:
-    """Equally many members and non-members, members first."""
+    """Members and real non-members, mixed in an order that follows from their texts alone."""
 
     records: list[Record] = field(default_factory=list)
     is_member: Bools = field(default_factory=lambda: np.zeros(0, dtype=bool))
-    clusters: Ints = field(default_factory=lambda: np.zeros(0, dtype=int))  # shared by twins and a person's records
+    clusters: Ints = field(default_factory=_no_rows)  # shared by twins and by a person's records
+    in_file_order: Ints = field(default_factory=_no_rows)  # the rows of the members as filed, and then of the others
     background: list[Record] = field(default_factory=list)  # training records that every reference sees
     counts: Counts = Counts()
-    swapped: bool = False  # the non-members are altered copies of the members
     is_sampled_down: bool = False  # the files would have filled more
+
+    @classmethod
+    def mixed(
+        cls, members: Sequence[Record], others: Sequence[Record], clusters: Ints | None = None, **more: Any
+    ) -> Self:
+        """`clusters` are of the members and then the others. By default they are the records' people."""
+        filed = [*members, *others]
+        clusters = clusters_of(filed) if clusters is None else clusters
+        order = _order_by_text(filed)
+        return cls([filed[row] for row in order], order < len(members), clusters[order], np.argsort(order), **more)
 
     @property
     def size(self) -> int:
+        """Of each side."""
         return self.counts.audited_a_side
 
+    @property
+    def member_rows(self) -> Ints:
+        return self.in_file_order[: self.is_member.sum()]
+
+    @property
+    def other_rows(self) -> Ints:
+        return self.in_file_order[self.is_member.sum() :]
+
+    @property
+    def has_outsiders(self) -> bool:
+        """Whether there are records that training had nothing of."""
+        return bool(self.records)
+
+    def records_at(self, rows: Ints) -> list[Record]:
+        return [self.records[row] for row in rows]
+
     def reference_half(self, index: int, seed: int) -> Bools:
-        """The records that reference `index` trains on. References 2i and 2i+1 get complementary halves."""
+        """Half of the clusters. References 2i and 2i+1 get complementary halves."""
         sizes = np.bincount(self.clusters)
         order = np.random.default_rng([seed, index // 2]).permutation(len(sizes))
         first_half = np.zeros(len(sizes), dtype=bool)
@@ -50,22 +83,73 @@ class AuditSet:
         half: Bools = first_half[self.clusters] ^ bool(index % 2)
         return half
 
+    def trained_on(self, index: int, seed: int) -> Bools:
+        """The records that reference `index` trains on."""
+        return self.reference_half(index, seed)
+
+    @property
+    def records_per_reference(self) -> int:
+        return len(self.records) // 2
+
+    def references_needed(self, asked_for: int) -> int:
+        return asked_for
+
+
+class SwappedSet(AuditSet):
+    """Members, each with an altered copy in place of a non-member. The i-th of `other_rows` copies the i-th member.
+
+    Swapped text looks unnatural to any model, so references serve as a control, and can't calibrate an attack.
+    """
+
+    @property
+    def has_outsiders(self) -> bool:
+        return False
+
+    def trained_on(self, index: int, seed: int) -> Bools:
+        return self.reference_half(index, seed) & self.is_member
+
+    @property
+    def records_per_reference(self) -> int:
+        return len(self.records) // 4
+
+    def references_needed(self, asked_for: int) -> int:
+        return 2
+
+
+def _order_by_text(records: Sequence[Record]) -> Ints:
+    """An attack sees this order, so it mustn't depend on which file a record came from."""
+    return np.argsort([content_key(record.whole_text) for record in records], kind="stable")
+
 
 def draw_audit_set(members: Sequence[Record], non_members: Sequence[Record], *, limit: int, seed: int) -> AuditSet:
+    """Equally many of each and at most `limit`, without repeats and without non-members that copy a member."""
     exact, near = find_overlap(non_members, members)
-    outside = [record for record, shared in zip(non_members, exact | near, strict=True) if not shared]
-    distinct_members, distinct_outside = without_repeats(members), without_repeats(outside)
-    size = min(len(distinct_members), len(distinct_outside), limit)
+    overlaps = exact | near
+    outside = [record for record, shared in zip(non_members, overlaps, strict=True) if not shared]
+    distinct_members = without_repeats(members)
+    distinct_outside = without_repeats(outside)
+    available = min(len(distinct_members), len(distinct_outside))
+    size = min(available, limit)
     if size < MIN_RECORDS:
-        shared = f" ({(exact | near).sum():,} non-members overlap with the members)" if (exact | near).any() else ""
+        shared = f" ({overlaps.sum():,} non-members overlap with the members)" if overlaps.any() else ""
         left = f"{len(distinct_members):,} distinct members and {len(distinct_outside):,} distinct non-members"
         raise InputError(f"Only {left} are left{shared}. An audit needs {MIN_RECORDS} of each, and a pass about 500.")
-    records = sample_by_person(distinct_members, size, seed) + sample_by_person(distinct_outside, size, seed + 1)
-    repeats = len(members) - len(distinct_members) + len(outside) - len(distinct_outside)
+    drawn_members = sample_by_person(distinct_members, size, seed)
+    drawn_outside = sample_by_person(distinct_outside, size, seed + 1)
     in_both = ({record.group for record in members} & {record.group for record in non_members}) - {None}
-    counts = Counts(len(members), len(non_members), size, repeats, int(exact.sum()), int(near.sum()), len(in_both))
-    background, fewer = background_of(members, records), size < min(len(distinct_members), len(distinct_outside))
-    return AuditSet(records, np.arange(2 * size) < size, clusters_of(records), background, counts, False, fewer)
+    counts = Counts(
+        members_given=len(members),
+        non_members_given=len(non_members),
+        audited_a_side=size,
+        repeats=len(members) - len(distinct_members) + len(outside) - len(distinct_outside),
+        overlap_exact=int(exact.sum()),
+        overlap_near=int(near.sum()),
+        people_in_both=len(in_both),
+    )
+    background = background_of(members, drawn_members + drawn_outside)
+    return AuditSet.mixed(
+        drawn_members, drawn_outside, background=background, counts=counts, is_sampled_down=size < available
+    )
 
 
 def strangers(records: Sequence[Record], members: Sequence[Record]) -> list[Record]:
@@ -80,7 +164,8 @@ def strangers(records: Sequence[Record], members: Sequence[Record]) -> list[Reco
 
 def background_of(members: Sequence[Record], audited: Sequence[Record]) -> list[Record]:
     """The other members, less copies of audited texts and audited people's records, which would spoil out-models."""
-    texts, people = set(map(text_key, audited)), {record.group for record in audited} - {None}
+    texts = set(map(text_key, audited))
+    people = {record.group for record in audited} - {None}
     return [record for record in members if record.group not in people and text_key(record) not in texts]
 
 

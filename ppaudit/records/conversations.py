@@ -11,7 +11,8 @@ from ppaudit.records.table import Table, as_text, column_key, is_blank
 from ppaudit.runtime.errors import InputError
 
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
-INPUT, TOOLS = "input", "tools"  # turns that no template knows: an instruction's material, and what may be called
+INPUT = "input"  # a turn that no template knows: an instruction's material
+TOOLS = "tools"  # another: what may be called
 _COLUMNS = {
     "system": ("system", "systemprompt"), TOOLS: ("tools",), "messages": CHAT_COLUMNS,
     "user": ("instruction", "prompt"), INPUT: ("input", "context"), "assistant": ("output", "response", "completion"),
@@ -43,7 +44,8 @@ def _lists_tools(cell: Any) -> bool:
 def _parsed(cell: Any) -> Any:
     """A spreadsheet's cell holds messages as JSON."""
     with suppress(ValueError, RecursionError):
-        if isinstance(cell, str) and cell.lstrip()[:1] == "[" and isinstance((items := json.loads(cell))[-1:], list):
+        if isinstance(cell, str) and cell.lstrip().startswith("["):
+            items = json.loads(cell)
             return items if all(isinstance(item, dict) for item in items) else cell
     return cell
 

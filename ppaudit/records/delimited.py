@@ -44,13 +44,15 @@ def _rows(text: str, separator: str, top: list[str]) -> list[list[object]]:
     import pandas as pd
 
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
-    stream, width = io.StringIO(text, newline=""), max(line.count(separator) for line in top) + 9
+    stream = io.StringIO(text, newline="")
+    width = max(line.count(separator) for line in top) + 9
     spaced = re.search(rf"\w{re.escape(separator)} +\S", top[0]) is not None
     as_they_are = {"header": None, "names": range(width), "dtype": object, "keep_default_na": False}
     try:  # the other engine drops stray quotes unsaid
         table = pd.read_csv(stream, sep=separator, engine="python", skipinitialspace=spaced, **as_they_are)
     except (pd.errors.ParserError, csv.Error) as error:
-        if wide := re.search(r"in line (\d+), saw (\d+)", str(error)):
+        wide = re.search(r"in line (\d+), saw (\d+)", str(error))
+        if wide:
             raise InputError(f"line {wide[1]} has {wide[2]} cells. Quote cells that hold the --separator.") from None
         line = text.count("\n", 0, text.rfind('"', 0, stream.tell()) % stream.tell()) + 1
         too_long = f"starts a cell of over {MAX_RECORD_CHARACTERS:,} characters. Close its quote, or split it."

@@ -15,9 +15,11 @@ _ANSWERS = ("answer", "completion", "output", "response", "summary")  # text, ho
 _SHAPE_THE_TEXT = ("chattemplatekwargs", "history", "tools")  # trainers read these, whatever they hold
 _NO_TEXT = re.compile(r"(?=.*\d)[\x21-\x3f\x41-\x7e]{1,64}|[\W\d_]*|[\d\s:/.,+TZ-]+(?i:[ap]m|utc)?|\d+ \w{3,9} \d+")
 _SHOWN_NAME = re.compile(r"[^\W\d][\w .-]{0,40}")
-_LONG_WORDS, _LONG_CHARACTERS = 8, 80  # of a value that is no category's name
+_LONG_WORDS = 8  # of a value that is no category's name
+_LONG_CHARACTERS = 80  # likewise
 _MOST_CATEGORIES = 100
-_FEWEST_ROWS, _MOST_RARE = 3, 0.05  # of a category; and the share of rows that may hold rarer values
+_FEWEST_ROWS = 3  # of a category
+_MOST_RARE = 0.05  # the share of rows that may hold rarer values
 _LARGEST_TAG = 255  # a list with larger numbers may be token ids
 
 

@@ -39,12 +39,14 @@ def read_table(source: Source, plain_text: Reader | None = None) -> Table:
 
 
 def _file(source: Source, plain_text: Reader | None) -> Table:
-    path, ending = source.path, source.ending
+    path = source.path
+    ending = source.ending
     if not path.exists():
         raise InputError("no such file. Check the path.")
     is_plain = ending in _PLAIN_ENDINGS and (ending != ".tsv" or plain_text is read_conll)
     reader = (is_plain and plain_text) or (READERS | {".txt": read_delimited}).get(ending)
-    if not (reader := _dataset_folder if path.is_dir() else reader):
+    reader = _dataset_folder if path.is_dir() else reader
+    if not reader:
         raise InputError(f"unknown format. Use {', '.join(READERS)} or a saved datasets folder.")
     with explained("can't be read. Check its permissions.", OSError):
         check_size(path.stat().st_size)
@@ -61,10 +63,12 @@ def _folder_of_files(source: Source, plain_text: Reader | None) -> Table:
     with errors_of(display_path(source.path)):
         check_size(sum(path.stat().st_size for path in files.values()))
     whole = plain_text is read_lines and all(name.lower().endswith(".txt") for name in files)
-    objects, tables = [], []
+    objects = []
+    tables = []
     for number, (name, path) in enumerate(files.items(), 1):
         with errors_of(f"{display_path(source.path)}, file {number} in alphabetical order"):  # it may name a person
-            tables.append(table := _file(replace(source, path=path), read_whole if whole else plain_text))
+            table = _file(replace(source, path=path), read_whole if whole else plain_text)
+        tables.append(table)
         partition = {key: unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)}
         site = {} if whole or partition or path.name.startswith("part-") else {SITE_FILE: unpacked_name(path).stem}
         objects += [partition | dict(zip(table.columns, row, strict=True)) | site for row in table.rows]
@@ -75,7 +79,9 @@ def _folder_of_files(source: Source, plain_text: Reader | None) -> Table:
 
 def parse_json_values(text: str) -> list[Any]:
     """Every top-level value, so that JSON and JSON Lines are read alike whatever the file is called."""
-    decoder, values, position = json.JSONDecoder(strict=False), [], 0
+    decoder = json.JSONDecoder(strict=False)
+    values = []
+    position = 0
     try:
         while position < len(text):
             if text[position].isspace() or text[position] == "\ufeff":
@@ -93,7 +99,8 @@ def parse_json_values(text: str) -> list[Any]:
 
 
 def _json(source: Source) -> Table:
-    values, expected = parse_json_values(source.text), source.expected
+    values = parse_json_values(source.text)
+    expected = source.expected
     document = values[0] if len(values) == 1 else values
     if not isinstance(document, dict):
         return from_objects(list(map(flattened, document if isinstance(document, list) else values)))
@@ -119,7 +126,8 @@ def _json(source: Source) -> Table:
 
 
 def _squad(articles: list[Any]) -> Table:
-    rows, problem = [], "isn't whole SQuAD JSON: paragraphs need context and qas, and those question and answers."
+    rows = []
+    problem = "isn't whole SQuAD JSON: paragraphs need context and qas, and those question and answers."
     with explained(problem, KeyError, TypeError):
         for title, passage in ((entry.get("title"), part) for entry in articles for part in entry["paragraphs"]):
             rows += [[title, passage["context"], asked["question"], asked["answers"]] for asked in passage["qas"]]
@@ -138,10 +146,11 @@ def _workbook(source: Source) -> Table:
         with zipfile.ZipFile(source.path) as archive:
             check_packing(sum(entry.file_size for entry in archive.infolist()), source.path.stat().st_size)
         with closing(openpyxl.load_workbook(source.path, read_only=True, data_only=True)) as book:
-            grids = [rows for sheet in book.worksheets if (rows := _filled_rows(sheet))] or [[[""]]]
+            grids = list(filter(None, map(_filled_rows, book.worksheets))) or [[[""]]]
     # A summary may share one column's name with the records.
     known = [min(find_header(grid, source.expected)[1], 2) for grid in grids]
-    if (count := known.count(max(known))) > 1:
+    count = known.count(max(known))
+    if count > 1:
         raise InputError(f"has {count} sheets with records. Save the one to use in a file of its own.")
     return from_grid(grids[known.index(max(known))], source.expected)
 
@@ -200,7 +209,8 @@ def _check_parquet_size(path: Path, file: Any) -> None:
 def _dataset_folder(source: Source) -> Table:
     import pyarrow as pa
 
-    if ((folder := source.path) / "dataset_dict.json").exists():
+    folder = source.path
+    if (folder / "dataset_dict.json").exists():
         splits = sorted(state.parent for state in folder.glob("*/state.json"))
         if len(splits) != 1:
             raise InputError(f"has the splits {', '.join(split.name for split in splits)}. Name one's folder.")

@@ -18,7 +18,9 @@ VECTOR_COLUMNS = ("vector", "features", "embedding", "image")
 def with_labels(table: Table, path: Path, options: ModelOptions, read: Callable[[Path], Table]) -> Table:
     """A row with no match gets no label, and is counted. A file with labels of its own needs no ids."""
     assert options.label_file is not None
-    other, name, key = read(options.label_file), display_path(options.label_file), column_key(options.id_column or "id")
+    other = read(options.label_file)
+    name = display_path(options.label_file)
+    key = column_key(options.id_column or "id")
     ours, theirs = (list(map(column_key, each.columns)) for each in (table, other))
     added = [at for at, column in enumerate(theirs) if column not in ours]
     has_labels = column_key(options.label_column or "label") in ours
@@ -34,7 +36,8 @@ def with_labels(table: Table, path: Path, options: ModelOptions, read: Callable[
     by_id: dict[str, list[object]] = {}
     for number, row in enumerate(other.rows, 1):
         cells = [row[at] for at in added]
-        if (own := _id(row[theirs.index(key)])) and by_id.setdefault(own, cells) != cells:
+        own = _id(row[theirs.index(key)])
+        if own and by_id.setdefault(own, cells) != cells:
             raise InputError(f"{name}: row {number} has an earlier row's id, and other values. Keep one of them.")
     ids = [_id(row[ours.index(key)]) for row in table.rows]
     if not by_id.keys() & set(ids):
@@ -54,9 +57,11 @@ def _id(cell: object) -> str:
 def with_vectors(table: Table, path: Path, options: ModelOptions) -> Table:
     """A column of whole numbers names each record's row of the array. Without one, the rows go in order."""
     of_outsiders = path == getattr(options, "non_members", None) and getattr(options, "non_member_vectors", None)
-    if (file := of_outsiders or options.vectors) is None:
+    file = of_outsiders or options.vectors
+    if file is None:
         return table
-    name, keys = display_path(file), list(map(column_key, table.columns))
+    name = display_path(file)
+    keys = list(map(column_key, table.columns))
     with explained(
         f"{name}: is no readable .npy file of numbers. Write it with np.save.", OSError, ValueError, EOFError
     ):
@@ -64,7 +69,8 @@ def with_vectors(table: Table, path: Path, options: ModelOptions) -> Table:
     if vectors.ndim != 2 or vectors.dtype.kind not in "fiu":
         raise InputError(f"{name}: must be a table of numbers, with a row for each vector.")
     wanted = [column_key(options.label_column)] if options.label_column else VECTOR_COLUMNS
-    if (at := next((keys.index(key) for key in wanted if key in keys), None)) is not None:
+    at = next((keys.index(key) for key in wanted if key in keys), None)
+    if at is not None:
         places = [as_text(row[at]).strip() for row in table.rows]
         if not all(place.isdecimal() and int(place) < len(vectors) for place in places if place):
             raise InputError(

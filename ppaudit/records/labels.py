@@ -21,7 +21,8 @@ _MOST_NOT_AGREED = 0.2
 
 
 def _as_id(text: str) -> int | None:
-    return int(number[1]) if (number := re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", text)) else None
+    number = re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", text)
+    return int(number[1]) if number else None
 
 
 def _spelling(name: str) -> str:
@@ -36,7 +37,8 @@ def _folded(name: str) -> str:
 
 def _names(spellings: Collection[str]) -> list[str]:
     """Numbers that count from 0 are ids, however they are written. Others are codes, in which every digit counts."""
-    numbers = {text: number for text in spellings if (number := _as_id(text)) is not None}
+    parsed = {text: _as_id(text) for text in spellings}
+    numbers = {text: number for text, number in parsed.items() if number is not None}
     if len(numbers) < len(spellings):
         return sorted(spellings)
     ids = range(len(set(numbers.values())))
@@ -86,7 +88,8 @@ def classes_in(labels: Iterable[Any]) -> Classes:
     distinct = Counter(labels)
     if "+" not in distinct and distinct["-"] < _MOST_NOT_AGREED * distinct.total():
         del distinct["-"]
-    if named := {label.id: label.name for label in distinct if isinstance(label, NamedId)}:
+    named = {label.id: label.name for label in distinct if isinstance(label, NamedId)}
+    if named:
         names = [named.get(index, f"LABEL_{index}") for index in range(max(named) + 1)]
     else:
         # The commonest spelling, since a rare one would give its record away.

@@ -13,7 +13,8 @@ from ppaudit.runtime.arrays import Bools
 
 NEAR_SIMILARITY = 0.8  # Jaccard similarity of the sets of adjacent word pairs
 # MinHash: 16 bands of 4 miss a pair at that similarity 2 times in 10,000.
-_BANDS, _BAND_ROWS = 16, 4
+_BANDS = 16
+_BAND_ROWS = 4
 # Templated text crowds the buckets; a cap keeps the search linear.
 _BUCKET_SIZE = 8
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\w+")
@@ -37,7 +38,8 @@ def without_repeats(records: Sequence[Record]) -> list[Record]:
 
 def find_overlap(records: Sequence[Record], others: Sequence[Record]) -> tuple[Bools, Bools]:
     """Which of `records` stand in `others` exactly, and which nearly."""
-    keys, other_keys = [text_key(record) for record in records], list(dict.fromkeys(map(text_key, others)))
+    keys = [text_key(record) for record in records]
+    other_keys = list(dict.fromkeys(map(text_key, others)))
     known = set(other_keys)
     exact = np.array([key in known for key in keys], dtype=bool)
     buckets: defaultdict[int, list[int]] = defaultdict(list)
@@ -61,7 +63,8 @@ def _word_pairs(key: str) -> set[str]:
 def _alike(first: str, second: str) -> bool:
     """Every part must be alike: two questions on one passage are different records."""
     if first.count("\n") != second.count("\n"):
-        first, second = first.replace("\n", " "), second.replace("\n", " ")
+        first = first.replace("\n", " ")
+        second = second.replace("\n", " ")
     parts = zip(map(_word_pairs, first.split("\n")), map(_word_pairs, second.split("\n")), strict=True)
     return all(len(ours & theirs) >= NEAR_SIMILARITY * len(ours | theirs) for ours, theirs in parts)
 

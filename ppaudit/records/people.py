@@ -27,7 +27,9 @@ _NAMED_AS_A_FACT = re.compile(r"label|class|categ|intent|icd|cpt|drg|code|zip|po
 _SHAPED_AS_AN_ID = re.compile(r"\d{5,}|(?=.*\d)(?=.*[^\W\d])[\w#:/-]{2,}|\S+@\S+|[A-Z][\w'-]+,?( [A-Z][\w'.-]+){1,2}")
 _DATE = re.compile(r"(19|20)\d\d-?[01]\d-?[0-3]\d")
 _LEAST_REPEATS = 0.05  # of the rows
-_FEWEST_NAMED, _FEWEST_SHAPED, _FEWEST_COUNTED = 5, 30, 130  # distinct values; fewer are categories, or ages
+_FEWEST_NAMED = 5  # distinct values; fewer are categories
+_FEWEST_SHAPED = 30
+_FEWEST_COUNTED = 130  # fewer whole numbers may be ages
 _MOST_WORDS = 6  # of a name
 
 
@@ -46,7 +48,8 @@ def plain_cells(table: Table) -> Cells:
 def _plain_cells(names: Sequence[str], columns: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[str]]]:
     for name, cells in zip(names, columns, strict=False):
         objects = [cell if isinstance(cell, dict) else {} for cell in cells]
-        if keys := list(dict.fromkeys(key for each in objects for key in each))[:100]:
+        keys = list(dict.fromkeys(key for each in objects for key in each))[:100]
+        if keys:
             inner = [[each.get(key) for each in objects] for key in keys]
             yield from _plain_cells([f"{name}.{key}" for key in keys], inner)
         elif not any(isinstance(cell, list | bytes) for cell in cells):

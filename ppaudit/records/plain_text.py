@@ -30,7 +30,8 @@ def read_conll(source: Source) -> Table:
         words, tags = rows[-1]
         header = number == 1 and {column_key(cells[0]), column_key(cells[-1])} <= set(source.expected)
         if not cells[0] or cells[0] == "-DOCSTART-" or header:
-            rows += [[[], []]] if words else []
+            if words:
+                rows.append([[], []])
         elif not words and re.match(r"# ?\w+ ?=", line):  # a comment above a sentence
             continue
         elif len(cells) < 2:

@@ -18,8 +18,10 @@ from ppaudit.runtime.progress import log
 
 _CHANCE_LIKENESS = 0.05  # short texts on one topic resemble each other about this often at most
 _CHANCE_LIKENESS_IF_LONG = 0.02
-_LONG_WORDS, _A_FEW = 12, 5
-_START_WORDS, _MOST_A_START = 6, 200  # by which a member is looked up; a cap keeps the search linear
+_LONG_WORDS = 12
+_A_FEW = 5
+_START_WORDS = 6  # by which a member is looked up
+_MOST_A_START = 200  # members; a cap keeps the search linear
 
 
 def read_public(
@@ -33,12 +35,14 @@ def read_public(
         plain = Columns(encoding=columns.encoding, separator=columns.separator)
         records = read_records(path, layout, plain, optional=["group"]).records
     people = {record.group for record in members} - {None}
-    if rows := [record.row for record in records if record.group in people]:
+    rows = [record.row for record in records if record.group in people]
+    if rows:
         problem = f"overlaps the private records ({rows_named(rows)} are of the same people). Use only public texts."
         raise path_error(path, problem, "--proxy")
     exact, near = find_overlap(records, members)
     alike = exact | near
-    if rows := _copied_rows(records, members, alike):
+    rows = _copied_rows(records, members, alike)
+    if rows:
         raise path_error(path, f"overlaps the private records ({rows_named(rows)}). Use only public texts.", "--proxy")
     records = [replace(record, group=None, group_as_written=None) for record in records]
     if whole:
@@ -53,7 +57,8 @@ def read_public(
 def _copied_rows(records: Sequence[Record], members: Sequence[Record], alike: Bools) -> list[int]:
     """Those that chance doesn't explain. A few short, common texts coincide in any two sets on one topic."""
     private = {key for member in members for key in _keys(member) if len(key.split()) >= _LONG_WORDS}
-    if rows := [record.row for record in records if private & _keys(record)]:
+    rows = [record.row for record in records if private & _keys(record)]
+    if rows:
         return rows
     distinct = without_repeats(members)
     found = np.logical_or(*find_overlap(distinct, records))

@@ -93,7 +93,8 @@ class RecordFile:
     ignored: frozenset[str] = frozenset()  # as column keys
 
     def with_cells(self) -> list[Record]:
-        keys, rows = list(map(column_key, self.table.columns)), self.table.rows
+        keys = list(map(column_key, self.table.columns))
+        rows = self.table.rows
         return [replace(each, cells=dict(zip(keys, rows[each.row - 1], strict=True))) for each in self.records]
 
     def require_known_unit(self) -> None:
@@ -158,7 +159,8 @@ def _with_people(file: RecordFile, named: str | None, expected: set[str], *, opt
 
 
 def _with_targets(table: Table, path: Path, named: Columns, expected: set[str]) -> Table:
-    if (options := named.beside) and options.label_file:
+    options = named.beside
+    if options and options.label_file:
         table = with_labels(table, path, options, lambda file: read_table(Source(file, expected, named.encoding)))
     return with_vectors(table, path, options) if options else table
 
@@ -201,7 +203,8 @@ def _find_columns(
             chosen[role] = column_key(own_column)
     if not layout.labels:
         chosen.pop("label", None)
-        chosen |= {"label": layout.extra} if layout.extra in keys else {}
+        if layout.extra in keys:
+            chosen |= {"label": layout.extra}
     elif "label" not in chosen:
         choose("label", layout.labels)
     for role, key in chosen.items():
@@ -235,11 +238,13 @@ def _records(table: Table, positions: dict[str, int], layout: Layout, turns: lis
         {"turns": turns, "text": ["".join(t.text for t in c) for c in turns]} if turns else {}
     )
     for role, position in positions.items():
-        column, cells = table.columns[position], [row[position] for row in table.rows]
+        column = table.columns[position]
+        cells = [row[position] for row in table.rows]
         if role == "label":
             fields[role] = [table.named(position, cell, NamedId) for cell in cells]
             continue
-        if nested := [row for row, cell in enumerate(cells, 1) if _is_nested(cell)]:
+        nested = [row for row, cell in enumerate(cells, 1) if _is_nested(cell)]
+        if nested:
             problems.add(f"{rows_named(nested)}: '{column}' isn't text. Name another column, or flatten it.")
         fields[role] = [as_text(cell) if role in ("text", "pair") else as_text(cell).strip() for cell in cells]
     rows = enumerate(zip(*fields.values(), strict=True), 1)
@@ -247,13 +252,16 @@ def _records(table: Table, positions: dict[str, int], layout: Layout, turns: lis
     needs_label = bool(layout.labels) and not layout.blank_labels
     records = [r for r in records if r.whole_text.strip() and not (needs_label and is_blank(r.label))]
     if not records:
-        problems.add("no row has a text" + " and a label" * needs_label + ". Check which columns are named.")
+        wanted = "a text and a label" if needs_label else "a text"
+        problems.add(f"no row has {wanted}. Check which columns are named.")
     for role in fields.keys() & {"site", "origin"}:
-        if blank := [record.row for record in records if not getattr(record, role)]:
+        blank = [record.row for record in records if not getattr(record, role)]
+        if blank:
             problems.add(
                 f"{rows_named(blank)}: '{table.columns[positions[role]]}' is empty. Fill it in or remove the row."
             )
-    if long := [record.row for record in records if max(map(len, record.parts)) > MAX_RECORD_CHARACTERS]:
+    long = [record.row for record in records if max(map(len, record.parts)) > MAX_RECORD_CHARACTERS]
+    if long:
         problems.add(f"{rows_named(long)}: the text has over {MAX_RECORD_CHARACTERS:,} characters. Split it.")
     problems.raise_any()
     return records

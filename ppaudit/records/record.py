@@ -1,6 +1,6 @@
 """One row of a user's file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ class Entity(NamedTuple):
     type: str
 
 
+Tagger = Callable[[Sequence[str]], list[list[Entity]]]  # the entities in each text
 Entities = list[list[Entity]]  # in each text of one record
 
 
@@ -59,7 +60,8 @@ class Record:
             for turn in self.turns:
                 inside = 0 <= start < end <= len(turn.content) and not turn.is_common
                 turns.append(turn._replace(content=turn.content[:start] + new + turn.content[end:]) if inside else turn)
-                start, end = start - len(turn.text), end - len(turn.text)
+                start = start - len(turn.text)
+                end = end - len(turn.text)
             return replace(self, text="".join(turn.text for turn in turns), turns=tuple(turns))
         text = self.parts[part][:start] + new + self.parts[part][end:]
         return replace(self, pair=text) if part else replace(self, text=text)

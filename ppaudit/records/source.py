@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ppaudit.runtime.errors import InputError, explained
-from ppaudit.runtime.text import decode
+from ppaudit.runtime.text import text_of
 
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_CELLS = 50_000_000
@@ -65,7 +65,7 @@ class Source:
         raw = self.path.read_bytes() if unpacked_name(self.path) == self.path else _unpacked(self.path)
         if raw.startswith(b"PK\x03\x04"):
             raise InputError("is a workbook or an archive under another name. Give it its own ending, such as .xlsx.")
-        text, self.encoding = decode(raw, self.encoding)
+        text, self.encoding = text_of(raw, self.encoding)
         if "\0" in text:
             raise InputError("holds binary data. Save it as UTF-8 text, or pass --encoding.")
         return text.rstrip("\x1a")

@@ -24,8 +24,10 @@ from ppaudit.runtime.arrays import Array, Ints
 from ppaudit.runtime.text import safetensors_metadata
 
 _READ_BYTES = 8 * 1024**2  # a larger file is never understood, so the rest of it can't pass unread
-_STRETCH, _SURE_WORDS = 5, 8  # two texts on one topic share the first by chance, and hardly ever the second
-_SURE_IDS, _SURE_RECORDS = 12, 3
+_STRETCH = 5  # words; two texts on one topic share so many by chance
+_SURE_WORDS = 8  # they hardly ever share so many
+_SURE_IDS = 12
+_SURE_RECORDS = 3
 _FORM_SHARE = 0.02  # of the records: a stretch in more is a form's wording, and one in fewer may be copied forward
 _FEWEST_ROWS = 50
 _MULTIPLIERS = np.random.default_rng(0).integers(2**62, size=_STRETCH) * 2 + 1
@@ -44,7 +46,8 @@ class Content:
         if path.name in ("vocab.txt", "vocab.json", "merges.txt") or path.suffix == ".model":
             return Content("")  # neighbouring tokens are no quotation
         with path.open("rb") as stream:
-            parts, sizes = [stream.read(_READ_BYTES)], list[int]()
+            parts = [stream.read(_READ_BYTES)]
+            sizes = list[int]()
         # Each reader refuses what isn't its own format, in its own way. What none reads is searched as it is.
         with suppress(Exception), gzip.open(path) as unpacked:
             parts = [unpacked.read(_READ_BYTES)]
@@ -57,7 +60,8 @@ class Content:
             table = read_table(Source(path)) if path.stat().st_size < _READ_BYTES else None
             if table and not {"step", "epoch"} & {name.lower() for name in table.columns}:
                 sizes += [len(table.rows), len(table.rows) + 1]
-            parts += [json.dumps(table.rows, default=str).encode()] if table and path.suffix == ".parquet" else []
+            if table and path.suffix == ".parquet":
+                parts.append(json.dumps(table.rows, default=str).encode())
         return Content.of_bytes(parts, sizes, by_lines=path.suffix in (".txt", ".md", ""))
 
     @staticmethod
@@ -107,14 +111,17 @@ class _Index:
     def __init__(self, sequences: Sequence[Sequence[int]]) -> None:
         self.sizes = np.array([len(sequence) for sequence in sequences], dtype=int)
         flat = np.fromiter((item for sequence in sequences for item in sequence), np.int64)
-        self.hashes, owners = _stretches(flat), np.repeat(np.arange(len(sequences)), self.sizes)
-        self.owners, steps = owners[: len(self.hashes)], np.diff(flat, n=2)
+        self.hashes = _stretches(flat)
+        owners = np.repeat(np.arange(len(sequences)), self.sizes)
+        self.owners = owners[: len(self.hashes)]
+        steps = np.diff(flat, n=2)
         counting = _stretches(np.append(np.abs(steps), [0, 0])) if len(flat) > 2 else self.hashes  # as in 1, 2, 3, ...
         self.usable = (self.owners == owners[_STRETCH - 1 :]) & (counting != 0)
 
     def longest_runs(self, sequence: Array) -> Ints:
         """For each of the sequences, the longest stretch that stands in this one too."""
-        hit, longest = np.isin(self.hashes, _stretches(sequence)) & self.usable, np.zeros(len(self.sizes), dtype=int)
+        hit = np.isin(self.hashes, _stretches(sequence)) & self.usable
+        longest = np.zeros(len(self.sizes), dtype=int)
         held = np.unique(np.column_stack([self.hashes[hit], self.owners[hit]]), axis=0)[:, 0]
         kinds, holders = np.unique(held, return_counts=True)
         telling = kinds[holders <= max(2, _FORM_SHARE * len(self.sizes))]

@@ -25,12 +25,14 @@ def check_new_file(path: Path) -> None:
 def encoded(table: Table, rows: Sequence[Sequence[Any]], ending: str) -> bytes:
     """These rows under the table's columns. A stored class id is written as its name, which every format can hold."""
     named = [[table.named(at, cell, lambda _, name: name) for at, cell in enumerate(row)] for row in rows]
-    objects, buffer = [dict(zip(table.columns, row, strict=True)) for row in named], io.BytesIO()
+    objects = [dict(zip(table.columns, row, strict=True)) for row in named]
+    buffer = io.BytesIO()
     flat = [[json.dumps(cell, default=str) if isinstance(cell, list | dict) else cell for cell in row] for row in named]
     if ending.endswith(".gz"):
         return gzip.compress(encoded(table, rows, ending.removesuffix(".gz")))
     if ending in (".csv", ".tsv") or (table.separator and ending == ".txt"):
-        text, separator = io.StringIO(), table.separator or ("," if ending == ".csv" else "\t")
+        text = io.StringIO()
+        separator = table.separator or ("," if ending == ".csv" else "\t")
         csv.writer(text, delimiter=separator).writerows([table.columns, *flat])
         return text.getvalue().encode(table.encoding or "utf-8", errors="replace")
     if ending not in READERS:  # a text a line, or a word and its tag

@@ -9,18 +9,22 @@ from pathlib import Path
 import numpy as np
 
 from ppaudit.api.provider import Provider, Training
-from ppaudit.api.signal import Observation, Queries, Signal, Specimen
-from ppaudit.models.adapters import merged
+from ppaudit.api.signal import Observation, Queries, Signal, SignalInput
 from ppaudit.models.batch import Example
 from ppaudit.models.devices import choose_device, torch_threads
-from ppaudit.models.hardening import reset_rare_rows
-from ppaudit.models.lineage import drift, round_like_training
 from ppaudit.records.record import Record
-from ppaudit.runtime.arrays import Array, Bools
+from ppaudit.runtime.arrays import Array, Bools, Ints
 from ppaudit.runtime.cache import Cache, code_version, content_key
+from ppaudit.targets.target import Target
 from ppaudit.tasks.factory import ModelFactory
 
-DRIFT = Signal("drift", lambda specimen: np.array(drift(specimen.network, specimen.base)))
+
+def _drift(given: SignalInput) -> Array:
+    assert given.target.weights is not None
+    return np.array(given.target.weights.drift())
+
+
+DRIFT = Signal("drift", _drift)
 # torch's seed and thread count belong to the process, and a Dask worker may have several threads.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -31,6 +35,7 @@ class Workload:
 
     factory: ModelFactory
     queries: Queries
+    in_file_order: Ints  # the rows of `queries.examples`, as training takes them
     background: Sequence[Example]
     records: Sequence[Record]  # the audited ones, then the background
     public: Sequence[Example]
@@ -64,21 +69,39 @@ class Reference:
     trained_on: Bools
 
 
+def training_record(record: Record) -> Record:
+    """As it is sent to a worker. Whose it is stays here, unless the user's script needs its whole row."""
+    return Record(record.text, record.pair, record.label, site=record.site, turns=record.turns, cells=record.cells)
+
+
 def run_job(job: Job) -> dict[str, Array]:
-    work, device = job.workload, choose_device(job.workload.device)
+    work = job.workload
+    device = choose_device(work.device)
     known = [*work.queries.examples, *work.background]
-    rows = [*np.flatnonzero(job.trained_on).tolist(), *range(len(job.trained_on), len(known))]
-    examples, records = _with_sites([known[row] for row in rows], job.seed), [work.records[row] for row in rows]
-    training = Training(work.factory, examples, job.seed, device, work.public, records=records)
-    training = replace(training, cache=job.teachers, seeded_noise=True)
+    rows = [row for row in work.in_file_order if job.trained_on[row]]
+    rows += range(len(work.queries.examples), len(known))
+    training = Training(
+        factory=work.factory,
+        examples=_with_sites([known[row] for row in rows], job.seed),
+        seed=job.seed,
+        device=device,
+        public=work.public,
+        cache=job.teachers,
+        seeded_noise=True,
+        records=[work.records[row] for row in rows],
+    )
     with _ONE_AT_A_TIME, torch_threads(job.threads):
-        network, base = merged(job.provider.train(training).network), work.factory.untouched().eval()
-        round_like_training(base, network)
+        network = job.provider.train(training).network
+        base = work.factory.untouched().eval()
+        target = Target.of_training(network, base, work.factory.task, device, job.provider.private_layers(base))
+        assert target.weights is not None
         if work.hardened_from:
-            reset_rare_rows(network, base, examples, work.hardened_from)
-        layers = job.provider.private_layers(network)
-        specimen = Specimen(network, base, work.factory.task, work.queries, device, layers, job.scratch)
-        return {name: values for signal in (*work.signals, DRIFT) for name, values in signal.arrays(specimen).items()}
+            target.weights.reset_rare_rows(training.examples, work.hardened_from)
+        given = SignalInput(target, work.queries, job.scratch)
+        arrays: dict[str, Array] = {}
+        for signal in (*work.signals, DRIFT):
+            arrays |= signal.arrays(given)
+        return arrays
 
 
 def _with_sites(examples: list[Example], seed: int) -> list[Example]:

@@ -31,7 +31,8 @@ class Match:
 
 def like_for_like(reference: Reference, is_member: Bools) -> tuple[Floats, Floats]:
     """Its margins on the members that it trained on, and on the non-members that it didn't."""
-    margins, inside = reference.observation.outputs.margin, reference.trained_on
+    margins = reference.observation.outputs.margin
+    inside = reference.trained_on
     sides = (inside & is_member, ~inside & ~is_member)
     return margins[sides[0] if sides[0].any() else inside], margins[sides[1] if sides[1].any() else ~inside]
 

@@ -1,5 +1,6 @@
 """Planning the reference models, finding their recipe, and training as many as the time allows."""
 
+import logging
 import math
 import time
 from dataclasses import dataclass, field, replace
@@ -11,26 +12,33 @@ from ppaudit.api.provider import Provider
 from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Queries, Signal
 from ppaudit.api.subject import Subject
 from ppaudit.defenses.teacher import Teacher
-from ppaudit.formats.report import References
+from ppaudit.formats.report import WORST_OFF, References
 from ppaudit.models.folder import TRAINER_STATE
-from ppaudit.models.lineage import drift
-from ppaudit.records.record import Record
-from ppaudit.references.canaries import WORST_OFF
-from ppaudit.references.job import Reference, Workload, run_job
+from ppaudit.references.job import Reference, Workload, run_job, training_record
 from ppaudit.references.match import match
-from ppaudit.references.pace import scoring_seconds, training_seconds
-from ppaudit.references.recipe import SEARCHABLE, KnownRecipe, from_trainer_state
+from ppaudit.references.recipe import SEARCHABLE, KnownRecipe
 from ppaudit.references.runner import Runner
-from ppaudit.references.search import FIRST_EPOCHS, ROUNDS, TRIALS_A_ROUND, Search
+from ppaudit.references.search import FIRST_EPOCHS, ROUNDS, TRIALS_A_ROUND, Search, Trial
 from ppaudit.runtime.arrays import Floats
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.executors import cores, warm_up
 from ppaudit.runtime.progress import duration, log
+from ppaudit.training.pace import scoring_seconds, training_seconds
 from ppaudit.training.recipe import Recipe
+from ppaudit.training.trainer_state import from_trainer_state
 
 _WORKER_START_SECONDS = 6
 _LARGE = 10**8  # weights
-_WORKER_BYTES, _BYTES_A_WEIGHT = 1.5e9, 24  # weights, gradients, Adam's two moments, the base and a spare
+_WORKER_BYTES = 1.5e9
+_BYTES_A_WEIGHT = 24  # weights, gradients, Adam's two moments, the base and a spare
+
+
+@dataclass(frozen=True, repr=False)
+class Trainer:
+    """What trained a scan's references, and can train more like them."""
+
+    runner: Runner
+    provider: Provider
 
 
 @dataclass(frozen=True)
@@ -40,69 +48,76 @@ class ReferenceSet:
     why_missing: str = ""  # why there are none, or fewer than asked for
     out_of_time: bool = False
     pending: bool = False  # they are still to be trained, or never will be, and no other slow attack is to run
-    made_by: tuple[Runner, Provider] | None = None
+    trainer: Trainer | None = None
+
+
+_NO_TIME = ReferenceSet(why_missing="The time budget left no room for reference models.", out_of_time=True)
 
 
 def why_no_references(subject: Subject) -> str | None:
     if subject.options.references == 0:
         return "No reference models were asked for (--references 0)."
-    options, asked = subject.options, "references" in subject.options.model_fields_set
+    options = subject.options
+    asked = "references" in subject.options.model_fields_set
     if subject.by_proof and not asked and WORST_OFF not in (*options.threats, *options.limits.threats):
         return "A proof needs no reference models. --references 4 trains them all the same."
-    if subject.command:
+    if subject.origin.command:
         return subject.model.why_no_base
     if subject.provider and subject.provider.needs_private_teacher:
         return "References can't imitate a distilled model, since they lack its teacher. Scan that."
-    if subject.provider and subject.provider.needs_public and not subject.public:
+    if subject.provider and subject.provider.needs_public and not subject.data.public:
         return "References for this model go through its public set too. Pass --proxy."
-    if getattr(subject.provider, "split", None) == "site" and subject.members[0].site is None:
+    if subject.provider and subject.provider.trains_by_site and subject.members[0].site is None:
         return "References for this model are trained by site. Pass --site-column."
-    return "Swaps of the population serve as the control." if subject.swap_control else subject.model.why_no_base
+    return "Swaps of the population serve as the control." if subject.sample.swap_control else subject.model.why_no_base
 
 
 @dataclass(frozen=True, repr=False)
-class Plan:
+class ReferencePlan:
+    """How many references there will be, of which recipe, on how many workers and in how long."""
+
     subject: Subject
     signals: list[Signal]
     cache: Cache
-    deadline: float | None
-    share_teachers: bool
+    deadline: float | None = None
+    share_teachers: bool = False
     trust_trainer_state: bool = True
 
     @cached_property
     def recorded(self) -> KnownRecipe:
-        model, options, provider = self.subject.model, self.subject.options, self.subject.provider
-        if command := self.subject.command:
+        """From the manifest, a declaration or a Trainer's state, and over those from the flags."""
+        model = self.subject.model
+        provider = self.subject.provider
+        command = self.subject.origin.command
+        if command:
             return KnownRecipe().under({name: getattr(command, name) for name in SEARCHABLE}, "--train-command")
         if provider and model.manifest.provider:
-            stored, source = provider.private_recipe(), "an earlier search" if model.manifest.estimated else "manifest"
+            stored = provider.private_recipe()
+            source = "an earlier search" if model.manifest.estimated else "manifest"
         elif provider:
-            stored, source = (
-                provider.model_dump(include=provider.model_fields_set & Recipe.model_fields.keys()),
-                "flags",
-            )
+            stored = provider.model_dump(include=provider.model_fields_set & Recipe.model_fields.keys())
+            source = "flags"
         else:
-            source, state = TRAINER_STATE, from_trainer_state(model.folder.trainer_state(), len(self.subject.members))
-            stored = state if self.trust_trainer_state else {"batch_size": state.get("batch_size")}
-        flags = {name: getattr(options, name) for name in ("epochs", "learning_rate", "batch_size")}
+            stored = from_trainer_state(model.folder.trainer_state(), len(self.subject.members))
+            source = TRAINER_STATE
+            if not self.trust_trainer_state:
+                stored = {"batch_size": stored.get("batch_size")}
+        flags = self.subject.options.model_dump(include=set(Recipe.model_fields))
         return KnownRecipe().under(stored, source).under(flags, "flags")
 
     @cached_property
     def provider(self) -> Provider:
         model = self.subject.model
-        assert model.lineage is not None
-        start = self.subject.command or self.subject.provider
-        start = start or Teacher(frozen=() if model.folder.is_adapter else model.lineage.frozen)
+        start = self.subject.origin.command or self.subject.provider or Teacher(frozen=model.frozen_in_training)
         return start.with_private_recipe(**self.recorded.settings)
 
     @property
     def records(self) -> int:
-        return len(self.subject.examples) // (4 if self.subject.audited.swapped else 2) + len(self.subject.background)
+        return self.subject.audited.records_per_reference + len(self.subject.sample.background)
 
     @property
     def count(self) -> int:
-        """A control for swapped negatives needs only one pair."""
-        return 2 if self.subject.audited.swapped else self.subject.options.references
+        return self.subject.audited.references_needed(self.subject.options.references)
 
     @cached_property
     def workers(self) -> int:
@@ -122,16 +137,34 @@ class Plan:
 
     @cached_property
     def _runner(self) -> Runner:
-        subject, options, audited = self.subject, self.subject.options, self.subject.audited
+        subject = self.subject
+        audited = subject.audited
         assert subject.model.factory is not None
-        signals = [BARE_OUTPUTS if signal is OUTPUTS and not audited.swapped else signal for signal in self.signals]
-        # Who a record is of stays here, unless the user's script needs its whole row.
-        given = (*audited.records, *audited.background)
-        records = [Record(r.text, r.pair, r.label, site=r.site, turns=r.turns, cells=r.cells) for r in given]
-        shared = (subject.background, records, subject.public_examples, subject.model.manifest.hardened_from)
-        workload = Workload(subject.model.factory, subject.queries, *shared, options.device, signals)
-        where = (self.workers, options.scheduler, self.deadline, self.share_teachers, self._least_threads)
-        return Runner(workload, audited, options.seed, self.cache, *where)
+        signals = self.signals
+        if audited.has_outsiders:
+            signals = [BARE_OUTPUTS if signal is OUTPUTS else signal for signal in signals]
+        workload = Workload(
+            factory=subject.model.factory,
+            queries=subject.queries,
+            in_file_order=audited.in_file_order,
+            background=subject.sample.background,
+            records=[training_record(record) for record in (*audited.records, *audited.background)],
+            public=subject.public_examples,
+            hardened_from=subject.model.manifest.hardened_from,
+            device=subject.options.device,
+            signals=signals,
+        )
+        return Runner(
+            workload=workload,
+            audited=audited,
+            seed=subject.options.seed,
+            cache=self.cache,
+            workers=self.workers,
+            scheduler=subject.options.scheduler,
+            deadline=self.deadline,
+            share_teachers=self.share_teachers,
+            least_threads=self._least_threads,
+        )
 
     @cached_property
     def runner(self) -> Runner:
@@ -149,7 +182,9 @@ class Plan:
     @cached_property
     def _pace(self) -> tuple[float, float]:
         """Seconds for one record in one epoch, and for scoring all queries, in one worker."""
-        model, device, threads = self.subject.model, self.subject.device, self._runner.threads
+        model = self.subject.model
+        device = self.subject.device
+        threads = self._runner.threads
         assert model.factory is not None
         training = training_seconds(model.factory, self.subject.examples, self.provider.recipe(), device, threads)
         scoring = scoring_seconds(model.network, model.task, self.subject.examples, device) * cores() / threads
@@ -170,7 +205,7 @@ class Plan:
             return f"The {self.count} reference models are cached."
         where = "on the cluster" if self.subject.options.scheduler else f"{self.workers} at a time"
         plan = f"Training {self.count} reference models on {self.records:,} records, {where}"
-        if self.subject.command:
+        if self.subject.origin.command:
             return f"{plan}, with --train-command."
         estimate = f"about {duration(self.seconds())}"
         if not self.recorded.unknown:
@@ -192,34 +227,58 @@ class Plan:
         return min(self.count, (cached + max(0, int(left / self.seconds_each(provider))) * self.workers) // 2 * 2)
 
     def train(self, margins: Floats) -> ReferenceSet:
-        provider, sources, trials = self.provider, self.recorded.sources, 0
-        no_time = ReferenceSet(why_missing="The time budget left no room for reference models.", out_of_time=True)
+        """`margins` are the model's on the audited records. The references are to imitate them."""
+        provider = self.provider
+        trials: list[Trial] = []
         if self.recorded.unknown and self._fitting(provider):
-            moved = drift(self.subject.model.network, self.subject.model.base_network)
-            half_time = self.deadline and (self.deadline + time.monotonic()) / 2
-            outputs_alone = replace(
-                self.runner.workload, queries=Queries(self.subject.examples), signals=[BARE_OUTPUTS]
-            )
-            runner = replace(self.runner, workload=outputs_alone, deadline=half_time)
-            if not (found := Search(runner, provider, self.recorded.unknown, margins, moved, self.records).run()):
-                return no_time
-            provider, sources, trials = found[0].provider, (*sources, "search"), len(found)
+            trials = self._search(margins)
+            if not trials:
+                return _NO_TIME
+            provider = trials[0].provider
             log.info("Closest recipe: %(epochs)g epochs at a rate of %(learning_rate)g.", provider.private_recipe())
-        jobs = [self.runner.job(provider, index) for index in range(self._fitting(provider))]
-        results = self.runner.run(jobs, "references")
-        references = [result for result in results[: [*results, None].index(None) // 2 * 2] if result]
+
+        references = self._whole_pairs(provider)
         if not references:
-            return no_time
+            return _NO_TIME
         fit = match(margins, self.subject.audited.is_member, references, searched=bool(trials))
         doubting = replace(self, trust_trainer_state=False)
         if not fit.holds and not trials and doubting.recorded.unknown:
             log.info("The recipe in trainer_state.json doesn't reproduce the model, so one is searched for.")
-            return doubting.train(margins) if doubting._fitting(provider) else no_time
-        trained = {"count": len(references), "provider": provider.name, "recipe": provider.model_dump(mode="json")}
-        trained |= {"recipe": {}} if self.subject.command else {}
-        origin = {"source": " and ".join(dict.fromkeys(reversed(sources))), "trials": trials}
-        distances = {"member_distance": fit.members, "non_member_distance": fit.non_members}
-        summary = References(**trained, **origin, **distances, tolerance=fit.tolerance, matched=fit.holds)
-        fewer = f"The time budget left room for {len(references)} of {self.count} reference models."
-        cut_short = len(references) < self.count
-        return ReferenceSet(references, summary, fewer if cut_short else "", cut_short, made_by=(self.runner, provider))
+            return doubting.train(margins) if doubting._fitting(provider) else _NO_TIME
+
+        sources = [*self.recorded.sources, "search"] if trials else self.recorded.sources
+        summary = References(
+            count=len(references),
+            provider=provider.name,
+            recipe={} if self.subject.origin.command else provider.model_dump(mode="json"),
+            source=" and ".join(dict.fromkeys(reversed(sources))),
+            trials=len(trials),
+            member_distance=fit.members,
+            non_member_distance=fit.non_members,
+            tolerance=fit.tolerance,
+            matched=fit.holds,
+        )
+        trained = ReferenceSet(references, summary, trainer=Trainer(self.runner, provider))
+        if len(references) < self.count:
+            fewer = f"The time budget left room for {len(references)} of {self.count} reference models."
+            return replace(trained, why_missing=fewer, out_of_time=True)
+        return trained
+
+    def _search(self, margins: Floats) -> list[Trial]:
+        """The trials, best first. They get half of a time budget, and take no signal but the outputs."""
+        workload = replace(self.runner.workload, queries=Queries(self.subject.examples), signals=[BARE_OUTPUTS])
+        half_time = self.deadline and (self.deadline + time.monotonic()) / 2
+        runner = replace(self.runner, workload=workload, deadline=half_time)
+        drift = self.subject.model.weights().drift()
+        return Search(runner, self.provider, self.recorded.unknown, margins, drift, self.records).run()
+
+    def _whole_pairs(self, provider: Provider) -> list[Reference]:
+        """Those up to the first that the time budget cut off."""
+        jobs = [self.runner.job(provider, index) for index in range(self._fitting(provider))]
+        is_timed = log.isEnabledFor(logging.INFO) and not (self.is_cached or self.subject.origin.command)
+        finished = []
+        for result in self.runner.run(jobs, "references", self.seconds_each(provider) if is_timed else None):
+            if result is None:
+                break
+            finished.append(result)
+        return finished[: len(finished) // 2 * 2]

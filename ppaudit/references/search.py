@@ -16,9 +16,11 @@ from ppaudit.references.match import Match, like_for_like, match
 from ppaudit.references.runner import Runner
 from ppaudit.runtime.arrays import Floats
 
-ROUNDS, TRIALS_A_ROUND = 3, 2  # fixed, so that the result doesn't depend on the number of workers
+ROUNDS = 3  # both are fixed, so that the result doesn't depend on the number of workers
+TRIALS_A_ROUND = 2
 FIRST_EPOCHS = (3.0, 6.0)
-_RATE_POWER, _STEPS_POWER = 0.8, 0.5
+_RATE_POWER = 0.8
+_STEPS_POWER = 0.5
 _CLOSE_ENOUGH = 0.1  # standard deviations, beyond sampling noise
 _MOST_EPOCHS = 100.0
 _FARTHEST_STEP = np.log(3)
@@ -58,8 +60,10 @@ class Search:
         return trials
 
     def _trial(self, provider: Provider, result: Reference) -> Trial:
-        is_member, recipe = self.runner.audited.is_member, provider.private_recipe()
-        moved, fit = float(result.observation[DRIFT]), float(like_for_like(result, is_member)[0].mean())
+        is_member = self.runner.audited.is_member
+        recipe = provider.private_recipe()
+        moved = float(result.observation[DRIFT])
+        fit = float(like_for_like(result, is_member)[0].mean())
         found = match(self.margins, is_member, [result])
         return Trial(provider, moved, fit, found, float(recipe["epochs"]), float(recipe["learning_rate"]))
 
@@ -92,7 +96,12 @@ class Search:
         free = "learning_rate" in self.unknown and self.drift > 0
         points = [(t.epochs * (t.drift / self.drift if free else 1), t.fit) for t in trials]
         epochs = _secant(points, wanted)
-        beyond = 1.3 if wanted > max(fit for _, fit in points) else 1 / 1.3 if wanted < min(f for _, f in points) else 0
+        fits = [fit for _, fit in points]
+        beyond = 0.0
+        if wanted > max(fits):
+            beyond = 1.3
+        elif wanted < min(fits):
+            beyond = 1 / 1.3
         choices = (epochs, epochs * beyond) if beyond else (epochs / 1.08, epochs * 1.08)
         return [self._with(choice, self._rate(trials, choice)) for choice in np.clip(choices, 0.5, _MOST_EPOCHS)]
 

@@ -59,7 +59,8 @@ def _feed(digest: Any, part: object) -> None:
 @cache
 def code_version() -> str:
     """Changes with any of ppaudit's source or a plugin's, and with the libraries that compute."""
-    plugins = [point.module for group in ("attacks", "providers") for point in entry_points(group=f"ppaudit.{group}")]
+    groups = ("ppaudit.attacks", "ppaudit.threats", "ppaudit.checks", "ppaudit.providers")
+    plugins = [point.module for group in groups for point in entry_points(group=group)]
     sources = []
     for package in ("ppaudit", "ppaudit.attacks", "ppaudit.defenses", "ppaudit.reports", *sorted(plugins)):
         spec = find_spec(package if package.startswith("ppaudit.") else package.partition(".")[0])
@@ -97,7 +98,8 @@ class Cache:
             stored = (self.folder / f"{kind}-{key}.npz").read_bytes()
         except OSError:
             return None
-        payload, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
+        payload = stored[:-_CHECKSUM_BYTES]
+        checksum = stored[-_CHECKSUM_BYTES:]
         if hashlib.sha256(key.encode() + payload).digest() != checksum:
             return None
         with np.load(io.BytesIO(payload), allow_pickle=False) as arrays:

@@ -1,7 +1,10 @@
 """Errors that the user can mend. Their messages hold no record text and no absolute path."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 class InputError(Exception):
@@ -49,6 +52,15 @@ class Problems:
         except InputError as error:
             self._found.extend(error.problems)
 
+    def attempt(self, work: Callable[..., Result], *arguments: Any) -> Result | None:
+        """Its result, or None where it met a problem."""
+        with self.gathered():
+            return work(*arguments)
+        return None
+
+    def error(self) -> InputError:
+        return InputError(*dict.fromkeys(self._found))
+
     def raise_any(self) -> None:
         if self._found:
-            raise InputError(*dict.fromkeys(self._found))
+            raise self.error()

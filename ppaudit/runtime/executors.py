@@ -33,7 +33,8 @@ def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the system and faults it in again, which costs a fifth of training."""
     gc.set_threshold(100_000)  # at the default, collecting is a fifth of the time that imports take
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 1024**2)
         ctypes.CDLL(None).mallopt(trim_threshold, 256 * 1024**2)
 
@@ -64,7 +65,8 @@ def run_all(
                     if not done:
                         raise TimeoutError
                     for future in sorted(done, key=lambda future: future.exception() is not None):
-                        result, position = future.result(), running.pop(future)
+                        result = future.result()
+                        position = running.pop(future)
                         del waiting[position]
                         yield position, result
             return

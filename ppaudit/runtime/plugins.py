@@ -17,7 +17,8 @@ def listed_in(package: str, kind: type[Named]) -> list[Named]:
     """Whatever of this kind the package's own files define."""
     files = (file.name for file in pkgutil.iter_modules(import_module(package).__path__) if not file.ispkg)
     items = (item for name in files for item in vars(import_module(f"{package}.{name}")).values())
-    return list(dict.fromkeys(item for item in items if isinstance(item, kind)))
+    by_identity = {id(item): item for item in items if isinstance(item, kind)}  # one file may import another's
+    return list(by_identity.values())
 
 
 @cache

@@ -21,7 +21,7 @@ class Decoded(NamedTuple):
     encoding: str
 
 
-def decode(raw: bytes | bytearray, encoding: str | None = None) -> Decoded:
+def text_of(raw: bytes | bytearray, encoding: str | None = None) -> Decoded:
     if encoding:
         with explained(f"isn't valid {encoding}. Correct --encoding.", UnicodeError):
             return Decoded(raw.decode(encoding).lstrip("\ufeff"), encoding)
@@ -37,7 +37,8 @@ def decode(raw: bytes | bytearray, encoding: str | None = None) -> Decoded:
 
 def read_json(path: Path, name: str) -> dict[str, Any]:
     with suppress(ValueError, RecursionError, OSError):
-        if isinstance(content := json.loads(path.read_bytes()), dict):
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict):
             return content
     raise InputError(f"{name}: isn't a readable JSON object. Copy or save it again.")
 

@@ -15,7 +15,8 @@ def by_person(scores: Floats, people: Ints) -> Floats:
     order = np.lexsort((np.random.default_rng(0).random(len(scores)), scores))
     normal = special.ndtri((np.argsort(order) + 1) / (len(scores) + 1))
     normal = (normal - normal.mean()) / max(normal.std(), 1e-12)
-    counts, sums = np.bincount(people), np.bincount(people, normal)
+    counts = np.bincount(people)
+    sums = np.bincount(people, normal)
     pairs = (counts * (counts - 1)).sum()
     likeness = np.clip(((sums**2).sum() - (normal**2).sum()) / pairs, 0, 1) if pairs else 0.0
     return np.asarray(sums / np.sqrt(counts * (1 + (counts - 1) * likeness)))

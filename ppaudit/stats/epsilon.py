@@ -45,16 +45,20 @@ def _guesses(scores: Sequence[Floats], planted: Bools) -> Iterator[tuple[int, in
 def one_run_refutes(canaries: int, guesses: int, right: int, mu: float, level: float) -> bool:
     """Mahloujifar et al. 2024, algorithm 3: under μ-Gaussian DP, were so many right guesses to have a chance of
     `level`, the chances of each smaller number would add up to over 1."""
-    hits, misses = level * right / canaries, level * (guesses - right) / canaries
+    hits = level * right / canaries
+    misses = level * (guesses - right) / canaries
     for count in range(right - 1, -1, -1):
-        if (more := special.ndtr(special.ndtri(min(hits, 1)) - mu) - misses) <= 0:
+        more = special.ndtr(special.ndtri(min(hits, 1)) - mu) - misses
+        if more <= 0:
             break
-        hits, misses = hits + count / (guesses - count) * more, misses + more
+        hits = hits + count / (guesses - count) * more
+        misses = misses + more
     return bool(hits + misses > guesses / canaries)
 
 
 def mu_from_canaries(scores: Sequence[Floats], planted: Bools) -> float:
-    level, best = _LEVEL / (len(scores) * len(_GUESS_SHARES)), 0.0
+    level = _LEVEL / (len(scores) * len(_GUESS_SHARES))
+    best = 0.0
     for guesses, right in _guesses(scores, planted):
         for step in (1, 0.1, 0.01, 0.001):
             while one_run_refutes(len(planted), guesses, right, best + step, level):
@@ -63,7 +67,8 @@ def mu_from_canaries(scores: Sequence[Floats], planted: Bools) -> float:
 
 
 def epsilon_from_canaries(scores: Sequence[Floats], planted: Bools, delta: float) -> float:
-    level, best = _LEVEL / (len(scores) * len(_GUESS_SHARES)), 0.0
+    level = _LEVEL / (len(scores) * len(_GUESS_SHARES))
+    best = 0.0
 
     def excess(epsilon: float, guesses: int, right: int) -> float:
         return one_run_p_value(len(planted), guesses, right, epsilon, delta) - level

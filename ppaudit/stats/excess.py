@@ -33,5 +33,6 @@ class Excess:
         return _on_top_of(0.5, self.attack.auc(tail), self.control.auc(tail))
 
     def tpr(self, fpr: float, tail: float = TAIL) -> Interval | None:
-        measured, control = self.attack.tpr(fpr, tail), self.control.tpr(fpr, tail)
+        measured = self.attack.tpr(fpr, tail)
+        control = self.control.tpr(fpr, tail)
         return _on_top_of(fpr, measured, control) if measured and control else None

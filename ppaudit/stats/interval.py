@@ -44,10 +44,12 @@ def mean_interval(values: Array, clusters: Ints | None = None, tail: float = TAI
     """The mean of values between 0 and 1: Wilson's interval, on the effective number of records."""
     values = values.astype(float)
     count = len(values) / (1.0 if clusters is None else design_effect(values, clusters))
-    mean, z = values.mean(), special.ndtri(1 - tail)
+    mean = values.mean()
+    z = special.ndtri(1 - tail)
     if 0 < values.var() < mean * (1 - mean):  # fractions vary less than coin flips
         count *= mean * (1 - mean) / values.var()
-    centre, spread = mean + z**2 / (2 * count), z * np.sqrt(mean * (1 - mean) / count + (z / (2 * count)) ** 2)
+    centre = mean + z**2 / (2 * count)
+    spread = z * np.sqrt(mean * (1 - mean) / count + (z / (2 * count)) ** 2)
     scale = 1 + z**2 / count
     return bounded(mean, max((centre - spread) / scale, 0), min((centre + spread) / scale, 1))
 
@@ -58,7 +60,8 @@ def bootstrap(
     """Intervals for figures of the records at given positions, and their values over the resampled clusters."""
     generator = np.random.default_rng(seed)
     _, numbers = np.unique(clusters, return_inverse=True)
-    positions, count = np.arange(len(clusters)), int(numbers.max()) + 1
+    positions = np.arange(len(clusters))
+    count = int(numbers.max()) + 1
     picks = (np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
     draws = [figures(np.repeat(positions, times[numbers])) for times in picks]
     values = figures(positions)

@@ -78,7 +78,8 @@ class Roc:
     def corners(self) -> tuple[Ints, Ints]:
         """Non-members and members at or above each distinct score, from the top, starting with (0, 0)."""
         order = np.argsort(-self.scores, kind="stable")
-        ranked, members = self.scores[order], self.is_member[order]
+        ranked = self.scores[order]
+        members = self.is_member[order]
         last_of_tie = np.append(ranked[1:] != ranked[:-1], True)
         return np.append(0, np.cumsum(~members)[last_of_tie]), np.append(0, np.cumsum(members)[last_of_tie])
 

@@ -1,24 +1,30 @@
 """The best ROC curve that any attack can have against Gaussian noise (Dong et al. 2022).
 
-By Neyman and Pearson, the best attack thresholds the privacy loss, the log of how much likelier an outcome is with the
-record than without. Losses add up over steps, so their distribution is a convolution. Each step's is put on a grid by
-splitting every outcome between its two neighbours, which can only overstate the risk (Doroshenko et al. 2022).
+`dp_accounting` composes the steps' privacy losses on a grid, in a way that can only overstate the risk (Doroshenko et
+al. 2022). That gives δ for every ε. Each such pair bounds every attack by the line TPR ≤ e^ε · FPR + δ, and the curve
+is the lowest of those lines.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
-from scipy import fft, special
+from scipy import special
 
 from ppaudit.formats.policy import POLICY_FPR, Limits, RocLimits
 from ppaudit.runtime.arrays import Floats
 from ppaudit.runtime.errors import InputError
 
 Mechanism = tuple[float, float, int]  # noise multiplier, Poisson sampling rate, steps
-_GRID, _FARTHEST = 2**16, 600.0  # points; and the largest loss, whose exponential must stay a number
-_LEAST_MU, _MOST_MU = 0.002, 5.0
+_GRID = (512, 2**15)  # the fewest and the most points, from 0 to the largest likely loss
+_LINES = 2048
+_EPSILONS = (-12.0, 600.0)  # below, the lines differ by less than rounding; above, e^ε is no number
+_HOPELESS_LOSS = 1e4
+_LEAST_MU = 0.002
+MOST_MU = 5.0
 _SLACK = 0.998  # of μ, so that no rounding takes a curve over the limit that it was made for
 
 
@@ -55,7 +61,7 @@ class Tradeoff:
 
     def epsilon(self, delta: float) -> float:
         """The least with TPR ≤ e^ε FPR + δ everywhere, and the same with the two sides exchanged."""
-        exact = self.tpr < 1 - 1e-12  # beyond that, the misses are rounding errors
+        exact = self.tpr < 1 - 1e-10  # beyond that, the misses are rounding errors
         sides = ((self.tpr, self.fpr), (1 - self.fpr[exact], 1 - self.tpr[exact]))
         ratios = [((hits - delta) / false.clip(min=1e-300)).max(initial=1) for hits, false in sides]
         return math.log(max(ratios))
@@ -75,54 +81,57 @@ def proving_mu(policy: Limits) -> float:
     limits = [each for each in (policy, policy.person, policy.subgroup) if each]
     by_auc = (math.sqrt(2) * special.ndtri(each.auc) for each in limits)
     by_tpr = (special.ndtri(each.tpr) - special.ndtri(POLICY_FPR) for each in limits)
-    if (mu := _SLACK * float(min(*by_auc, *by_tpr, _MOST_MU))) < _LEAST_MU:
+    mu = _SLACK * float(min(*by_auc, *by_tpr, MOST_MU))
+    if mu < _LEAST_MU:
         raise InputError("The limits leave no room to learn anything: guessing has AUC 0.5 and TPR 0.01. Raise them.")
     return mu
 
 
 def tradeoff(mechanisms: Sequence[Mechanism]) -> Tradeoff:
+    """Of all these mechanisms together, for telling the training with a record from that without it."""
+    from dp_accounting.pld import pld_pmf
+
+    mechanisms = mechanisms or [(1e6, 1.0, 1)]  # next to nothing
     if not all(noise for noise, _, _ in mechanisms):
         return NO_GUARANTEE
-    reach = _reach(mechanisms)
-    losses = np.linspace(-reach, reach, _GRID, endpoint=False)
-    spectra = np.ones((2, _GRID // 2 + 1), dtype=complex)
+    reach = _largest_likely_loss(mechanisms)
+    if reach > _HOPELESS_LOSS:
+        return NO_GUARANTEE
+    # One step's losses are about 1/√steps of the whole's, and the grid must be fine enough for them.
+    points = np.clip(200 * math.sqrt(max(steps for _, _, steps in mechanisms)), *_GRID)
+    losses = reduce(pld_pmf.compose_pmfs, [_privacy_losses(each, reach / points) for each in mechanisms])
+    epsilons = np.linspace(max(-reach, _EPSILONS[0]), min(reach, _EPSILONS[1]), _LINES)
+    return _lowest_of_lines(np.exp(epsilons), losses.get_delta_for_epsilon(epsilons))
+
+
+def _largest_likely_loss(mechanisms: Sequence[Mechanism]) -> float:
+    """A quick, loose bound by Rényi DP, which only sets the grid."""
+    from dp_accounting import dp_event, rdp
+
+    accountant = rdp.RdpAccountant(orders=[2, 3, 5, 8, 16, 32, 64, 256])
     for noise, rate, steps in mechanisms:
-        spectra *= fft.rfft(fft.ifftshift(_one_step(losses, noise, rate), axes=1)) ** steps
-    inside, outside = fft.fftshift(fft.irfft(spectra), axes=1).clip(min=0)
-    # The transform is exact only to 1e-16 of the largest value, so the smaller side follows from the larger.
-    inside, outside = (
-        np.where(losses < 0, outside * np.exp(losses), inside),
-        np.where(losses < 0, outside, inside * np.exp(-losses)),
-    )
-    fpr, tpr = (np.append(0, side[::-1].cumsum()) for side in (outside, inside))
-    # What lies beyond the grid gives the record away.
-    return Tradeoff(np.append(fpr, 1).clip(max=1), np.append(tpr + max(1 - tpr[-1], 0), 1).clip(max=1))
+        accountant.compose(dp_event.PoissonSampledDpEvent(rate, dp_event.GaussianDpEvent(noise)), steps)
+    return max(float(accountant.get_epsilon(1e-15)), 0.01)
 
 
-def _reach(mechanisms: Sequence[Mechanism]) -> float:
-    """A loss that the sum exceeds with a chance under 1e-15, by Chernoff's bound at whole orders (Mironov 2019)."""
-    bounds = []
-    for order in (2, 3, 5, 8, 16, 32, 64, 256, 1024):
-        drawn, total = np.arange(order + 1), 0.0
-        ways = -np.log(order + 1) - special.betaln(drawn + 1, order - drawn + 1)
-        for noise, rate, steps in mechanisms:
-            chances = ways + special.xlogy(drawn, rate) + special.xlog1py(order - drawn, -rate)
-            total += steps * special.logsumexp(chances + drawn * (drawn - 1) / (2 * noise**2))
-        bounds.append((total + 35) / (order - 1))
-    return float(min(1.5 * min(bounds), _FARTHEST))
+def _privacy_losses(mechanism: Mechanism, gap: float) -> Any:
+    """The library's shortcut would add the mirrored curve, which no attack on one record can have."""
+    from dp_accounting.pld import pld_pmf, privacy_loss_mechanism
+
+    noise, rate, steps = mechanism
+    step = privacy_loss_mechanism.GaussianPrivacyLoss(noise, sampling_prob=rate)
+    bounds = step.connect_dots_bounds()
+    lowest = math.floor(bounds.epsilon_lower / gap)
+    highest = math.ceil(bounds.epsilon_upper / gap)
+    deltas = step.get_delta_for_epsilon(np.arange(lowest, highest + 1) * gap)
+    losses = pld_pmf.create_pmf_pessimistic_connect_dots_fixed_gap(gap, lowest, highest, deltas).to_dense_pmf()
+    return losses.self_compose(steps) if steps > 1 else losses
 
 
-def _one_step(losses: Floats, noise: float, rate: float) -> Floats:
-    """The chance of each loss with the record, and without it."""
-    with np.errstate(divide="ignore"):
-        outcomes = noise * np.log((np.exp(losses) - (1 - rate)).clip(min=0) / rate) + 0.5 / noise  # in deviations
-    outside, shifted = _between(outcomes), _between(outcomes - 1 / noise)
-    inside, ratios = (1 - rate) * outside + rate * shifted, np.exp(losses)
-    upper = ((inside - outside * ratios[:-1]) / np.diff(ratios)).clip(0, outside)
-    without = np.append(outside - upper, 0) + np.append(0, upper)
-    return np.stack([without * ratios, without])
-
-
-def _between(edges: Floats) -> Floats:
-    """A standard normal's chance, from whichever tail is exact there."""
-    return np.asarray(np.where(edges[1:] < 0, np.diff(special.ndtr(edges)), -np.diff(special.ndtr(-edges))))
+def _lowest_of_lines(slopes: Floats, intercepts: Floats) -> Tradeoff:
+    """The corners are where neighbouring lines cross. The steepest line is the lowest at FPR 0."""
+    crossings = (-np.diff(intercepts) / np.diff(slopes)).clip(0, 1)
+    heights = intercepts[:-1] + slopes[:-1] * crossings
+    fpr = np.concatenate([[0], crossings[::-1], [1]])
+    tpr = np.concatenate([intercepts[-1:], heights[::-1], [1]]).clip(0, 1)
+    return Tradeoff(np.maximum.accumulate(fpr), np.maximum.accumulate(tpr))

@@ -18,7 +18,7 @@ from ppaudit.runtime.arrays import Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.classification import margins
 from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
+from ppaudit.tasks.task import Task, as_floats, margin_of_loss, mean_vector
 from ppaudit.tasks.tokenizing import Window
 
 _ANSWER_COLUMNS = ("answers", "answer")
@@ -32,10 +32,13 @@ def _answer_span(cell: Any, context: str) -> tuple[int, int] | None:
     except (ValueError, RecursionError):
         return None
     answer = _first(cell) if isinstance(_first(cell), dict) else {"text": [_first(cell)]}
-    text, start = as_text(_first(answer.get("text"))), _first(answer.get("answer_start"))
+    text = as_text(_first(answer.get("text")))
+    start = _first(answer.get("answer_start"))
     if not isinstance(start, int) or start < 0 or not context.startswith(text, start):
         start = context.find(text)
-    return None if start < 0 else (start, start + len(text)) if text else (0, 0)
+    if start < 0:
+        return None
+    return (start, start + len(text)) if text else (0, 0)
 
 
 def _first(cell: Any) -> Any:
@@ -50,13 +53,15 @@ class Answering(Task):
 
     def with_targets(self, records: Sequence[Record]) -> list[Record]:
         converted = [replace(record, label=_answer_span(record.label, record.pair or "")) for record in records]
-        if lost := [record.row for record in converted if record.label is None]:
+        lost = [record.row for record in converted if record.label is None]
+        if lost:
             raise InputError(f"{rows_named(lost)}: the answer isn't in the context. Correct it or remove the row.")
         return converted
 
     def target(self, record: Record, window: Window) -> Array:
         """The answer's first and last token, then the context's. A window without the answer points at token 0."""
-        context, offsets = np.flatnonzero(window.parts == 1), window.offsets
+        context = np.flatnonzero(window.parts == 1)
+        offsets = window.offsets
         if not len(context):
             return np.zeros(4, dtype=np.int64)
         start, end = record.label or (0, 0)
@@ -68,7 +73,8 @@ class Answering(Task):
         return any(window.target[-1] for window in example.windows)
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
-        inputs, targets = batch.inputs(), batch.targets()
+        inputs = batch.inputs()
+        targets = batch.targets()
         output = network(**inputs)
         ends = torch.stack([output.start_logits, output.end_logits], dim=2).float()
         ends = ends.masked_fill(inputs["attention_mask"][..., None] == 0, -torch.inf)
@@ -96,7 +102,8 @@ class Answering(Task):
         return replace(record.rewritten(part, start, end, new), label=(first + moved, last + moved))
 
     def canary(self, words: Sequence[str], generator: np.random.Generator) -> Record:
-        context, at = words[2:], int(generator.integers(len(words) - 2))
+        context = words[2:]
+        at = int(generator.integers(len(words) - 2))
         start = sum(len(word) + 1 for word in context[:at])
         return Record(" ".join(words[:2]), " ".join(context), (start, start + len(context[at])))
 
@@ -116,4 +123,4 @@ def _of_record(ends: Floats, example: Example) -> Outputs:
     shared = (Counter(found) & Counter(true)).total()
     overlap = 2 * shared / (len(found) + len(true)) if found or true else 1.0
     stats = np.array([[found == true, overlap, sureness]])
-    return Outputs(log_odds(loss), loss, stats, correct=np.array([overlap]), outputs=both[None])
+    return Outputs(margin_of_loss(loss), loss, stats, correct=np.array([overlap]), outputs=both[None])

@@ -16,7 +16,8 @@ from ppaudit.tasks.language import Inputs, LanguageModel
 from ppaudit.tasks.task import Records, Task
 from ppaudit.tasks.tokenizing import Window, windows_of
 
-_CONTINUATION, _LONGEST_PREFIX = 8, 50  # tokens
+_CONTINUATION = 8  # tokens
+_LONGEST_PREFIX = 50  # tokens
 _PROMPT_COLUMNS = (("prompt", "completion"), ("prompt", "response"), ("instruction", "response"))
 _REFUSED = "The chat template refuses its messages. Check their roles and order, or leave out what training did."
 
@@ -42,8 +43,11 @@ class CausalLM(LanguageModel):
     def reading(self, record: Record) -> str:
         has_prompt = bool(record.turns or record.pair is not None)
         scored = {"all": "all tokens", "completion": "the last answer"}.get(self.loss_on or "", "the answers")
-        parts = [f"the loss on {scored if has_prompt else 'all tokens'}", *["an end token"] * self.end_token]
-        return ", ".join([f"the form '{self.form}'"] * bool(self.form) + parts)
+        parts = [f"the form '{self.form}'"] if self.form else []
+        parts.append(f"the loss on {scored if has_prompt else 'all tokens'}")
+        if self.end_token:
+            parts.append("an end token")
+        return ", ".join(parts)
 
     def _rendered(self, record: Record, tokenizer: Any, form: str) -> Rendered:
         if not record.turns:
@@ -53,7 +57,8 @@ class CausalLM(LanguageModel):
             return rendered(record.turns, form, tokenizer)
 
     def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
-        is_chat, plain = any(record.turns for record in records), []
+        is_chat = any(record.turns for record in records)
+        plain = []
         task = replace(self, form=(self.form or forms_for(tokenizer)[0]) if is_chat else self.form)
         end = tokenizer.eos_token if self.end_token and task.can_end(tokenizer) else ""
         for record in records:
@@ -74,7 +79,8 @@ class CausalLM(LanguageModel):
         """At each position, the next token. The label holds the stretches of the text that are scored, if not all."""
         following = np.append(window.ids[1:], IGNORED)
         if record.label is not None:
-            tokens, spans = np.array(window.offsets[1:]).reshape(-1, 1, 2), np.array(record.label)
+            tokens = np.array(window.offsets[1:]).reshape(-1, 1, 2)
+            spans = np.array(record.label)
             scored = (tokens[..., 1] > spans[:, 0]) & (tokens[..., 0] < spans[:, 1])
             following[:-1][~scored.any(axis=1)] = IGNORED
         return following

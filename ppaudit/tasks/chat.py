@@ -12,7 +12,8 @@ from ppaudit.records.conversations import INPUT, TOOLS
 from ppaudit.records.record import Turn
 from ppaudit.tasks.template_limits import bounded
 
-TEMPLATE, JOINED = "chat template", "joined"
+TEMPLATE = "chat template"
+JOINED = "joined"
 _SECTIONS = {"user": "### Instruction:\n", INPUT: "### Input:\n", "assistant": "### Response:\n"}
 _SPEAKERS = {"system": "System: ", "user": "User: ", "assistant": "Assistant: ", "tool": "Tool: "}
 # Each form's words before a turn of each role, and between turns.
@@ -38,18 +39,26 @@ class Rendered(NamedTuple):
 
 
 def forms_for(tokenizer: Any) -> list[str]:
-    return [TEMPLATE] * bool(tokenizer.chat_template) + list(_FORMS)
+    return [TEMPLATE, *_FORMS] if tokenizer.chat_template else list(_FORMS)
 
 
 def rendered(turns: Sequence[Turn], form: str, tokenizer: Any) -> Rendered:
     if form == TEMPLATE:
         return _by_template(turns, tokenizer)
-    (before, between), answers = _FORMS.get(form, _FORMS[JOINED]), []
-    text = _ALPACA.format(_WITH_INPUT * any(turn.role == INPUT for turn in turns)) if form == "Alpaca" else ""
+    (before, between) = _FORMS.get(form, _FORMS[JOINED])
+    answers = []
+    text = ""
+    if form == "Alpaca":
+        has_input = any(turn.role == INPUT for turn in turns)
+        text = _ALPACA.format(_WITH_INPUT if has_input else "")
     for number, turn in enumerate(turns):
-        start = len(text := text + between * bool(number) + before.get(turn.role, ""))
+        if number:
+            text += between
+        text += before.get(turn.role, "")
+        start = len(text)
         text += turn.said
-        answers += [(start, len(text))] if turn.role == "assistant" else []
+        if turn.role == "assistant":
+            answers.append((start, len(text)))
     return Rendered(text, answers)
 
 
@@ -71,13 +80,15 @@ def _by_template(turns: Sequence[Turn], tokenizer: Any) -> Rendered:
     if re.search(r"\{%[-+]?\s*generation\s*-?%\}", template):  # the template marks the answers itself
         (text,), (answers,) = render(len(messages), return_assistant_tokens_mask=True)
         return Rendered(text, answers)
-    text, answers = render(len(messages))[0][0], []
+    text = render(len(messages))[0][0]
+    answers = []
 
     def shared(count: int, **settings: bool) -> int:
         return len(os.path.commonprefix([text, render(count, **settings)[0][0]])) if count else 0  # noqa: RUF071
 
     for at, message in ((at, each) for at, each in enumerate(messages) if each["role"] == "assistant"):
-        start, content = shared(at, add_generation_prompt=True), message["content"].strip()
+        start = shared(at, add_generation_prompt=True)
+        content = message["content"].strip()
         # Some templates write a turn otherwise once another follows it.
         found = text.find(content, start)
         end = max(shared(at + 1), found + len(content) if found >= 0 else 0)

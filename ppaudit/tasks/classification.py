@@ -30,20 +30,24 @@ def margins(logits: Floats, labels: Ints) -> Floats:
 
 def modified_entropy(logits: Floats, labels: Ints) -> Floats:
     """Song and Mittal 2021: -(1 - p_y) log p_y - sum over the other classes of p_i log(1 - p_i)."""
-    rows, top = np.arange(len(labels)), logits.argmax(axis=1)
+    rows = np.arange(len(labels))
+    top = logits.argmax(axis=1)
     log_p = special.log_softmax(logits, axis=1)
     log_rest = np.log1p(-np.minimum(np.exp(log_p), 0.5))
     # Only the top class can be near 1, where both logarithms need the margin to stay exact.
     top_margin = margins(logits, top)
-    log_p[rows, top], log_rest[rows, top] = special.log_expit(top_margin), special.log_expit(-top_margin)
+    log_p[rows, top] = special.log_expit(top_margin)
+    log_rest[rows, top] = special.log_expit(-top_margin)
     terms = np.exp(log_p) * log_rest
     terms[rows, labels] = np.exp(log_rest[rows, labels]) * log_p[rows, labels]
     return np.asarray(-terms.sum(axis=1))
 
 
 def class_outputs(logits: Floats, labels: Ints) -> Outputs:
-    margin, predicted = margins(logits, labels), logits.argmax(axis=1)
-    stats, correct = np.column_stack([labels, predicted]).astype(float), (predicted == labels).astype(float)
+    margin = margins(logits, labels)
+    predicted = logits.argmax(axis=1)
+    stats = np.column_stack([labels, predicted]).astype(float)
+    correct = (predicted == labels).astype(float)
     top_three = -np.sort(-special.log_softmax(logits, axis=1), axis=1)[:, :3]
     return Outputs(margin, -special.log_expit(margin), stats, correct, modified_entropy(logits, labels), top_three)
 
@@ -51,7 +55,8 @@ def class_outputs(logits: Floats, labels: Ints) -> Outputs:
 def _single_labels(records: Sequence[Record]) -> list[Any]:
     """Labelling tools write even one label as a list."""
     labels = [r.label[0] if isinstance(r.label, list) and len(r.label) == 1 else r.label for r in records]
-    if several := [r.row for r, label in zip(records, labels, strict=True) if isinstance(label, list | dict)]:
+    several = [r.row for r, label in zip(records, labels, strict=True) if isinstance(label, list | dict)]
+    if several:
         remedy = "If it gives several, pass --task multi-label."
         raise InputError(f"{rows_named(several)}: the label is a list, but the model gives one class. {remedy}")
     return labels

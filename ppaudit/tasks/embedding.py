@@ -20,7 +20,8 @@ from ppaudit.tasks.tokenizing import windows_of
 
 _SCALE = 20.0  # from cosines to logits, as sentence-transformers has it
 SAME_VECTOR = 0.9999  # a cosine
-_RIVALS, _BLOCK = 1000, 2048  # texts that each positive is ranked against; and anchors at once
+_RIVALS = 1000  # texts that each positive is ranked against
+_BLOCK = 2048  # anchors at once
 _PAIRS = (
     ("anchor", "positive"), ("query", "positive"), ("query", "passage"), ("query", "document"), ("query", "answer"),
     ("question", "answer"), *Layout.pairs,
@@ -32,13 +33,14 @@ def ranked(vectors: Floats, *, backwards: bool = False) -> tuple[Floats, Floats,
 
     All meet the same rivals, from members and non-members alike. A record with the same positive is none.
     """
-    rivals, margins, ranks, cosines = vectors[:: -(-len(vectors) // _RIVALS)], [], [], []
+    rivals = vectors[:: -(-len(vectors) // _RIVALS)]
+    margins = []
+    ranks = []
+    cosines = []
     for block in np.split(vectors, range(_BLOCK, len(vectors), _BLOCK)):
         anchors, positives, negatives = block.transpose(1, 0, 2)
-        own, others = (
-            (anchors * positives).sum(axis=1),
-            positives @ rivals[:, 0].T if backwards else anchors @ rivals[:, 1].T,
-        )
+        own = (anchors * positives).sum(axis=1)
+        others = positives @ rivals[:, 0].T if backwards else anchors @ rivals[:, 1].T
         others = np.where(positives @ rivals[:, 1].T > SAME_VECTOR, -1, others)
         hard = np.where(negatives.any(axis=1), (anchors * negatives).sum(axis=1), -1)
         margins.append(_SCALE * own - special.logsumexp(_SCALE * np.column_stack([others, hard]), axis=1))
@@ -63,11 +65,13 @@ class Embedding(Task):
 
     def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
         texts = [(*record.parts, *filter(str.strip, [as_text(record.label)])) for record in records]
-        windows, examples = windows_of([[text] for parts in texts for text in parts], tokenizer, max_length), []
+        windows = windows_of([[text] for parts in texts for text in parts], tokenizer, max_length)
+        examples = []
         for record, parts in zip(records, texts, strict=True):
             own = [next(windows)[0] for _ in parts]
             types = np.repeat(np.arange(len(own), dtype=np.int8), [len(each.ids) for each in own])
-            ids, whole = np.concatenate([each.ids for each in own]), sum(each.full_length for each in own)
+            ids = np.concatenate([each.ids for each in own])
+            whole = sum(each.full_length for each in own)
             examples.append(Example(ids, types, np.asarray(max(each.full_length for each in own)), whole, record.site))
         return examples
 

@@ -46,18 +46,21 @@ class ModelFactory:
         return with_adapter(network, self.adapter) if self.adapter else network
 
     def untouched(self, seed: int = _NO_TRAININGS_SEED) -> Any:
-        base, base_rows = self._base_here(), self.base_rows()
+        base = self._base_here()
+        base_rows = self.base_rows()
         padding = self.config.get("pad_token_id")
         own = {"vocab_size": base_rows, "pad_token_id": padding if padding is None or padding < base_rows else None}
         torch.manual_seed(seed)
         with quietly():
             config = transformers.AutoConfig.for_model(**self.config | own)
         network, account = read_network(base, "AutoModel" if self.loader else self.task.auto_class, config)
-        body, own_parts = "" if network.base_model is network else f"{network.base_model_prefix}.", ["pooler."]
+        body = "" if network.base_model is network else f"{network.base_model_prefix}."
+        own_parts = ["pooler."]
         if self.config.get(MEAN_POOLED):
             install_pooling(network)
             own_parts.append(f"{pooling_layer(network)}.")
-        if missing := [n for n in unfilled(account) if n.startswith(body) and not any(p in n for p in own_parts)]:
+        missing = [n for n in unfilled(account) if n.startswith(body) and not any(p in n for p in own_parts)]
+        if missing:
             raise InputError(f"base {base.name}: has another architecture ({missing[0]} is missing or misshapen).")
         if self.config["vocab_size"] != base_rows:
             with quietly():

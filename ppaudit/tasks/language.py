@@ -19,13 +19,14 @@ from ppaudit.records.reading import Layout
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
-from ppaudit.tasks.outputs import LOG_CHANCE, RANKED_FIRST, Outputs, ragged
-from ppaudit.tasks.task import Records, Task, as_floats, log_odds, mean_vector
+from ppaudit.tasks.outputs import LOG_PROBABILITY, RANKED_FIRST, Outputs, ragged
+from ppaudit.tasks.task import Records, Task, as_floats, margin_of_loss, mean_vector
 from ppaudit.tasks.tokenizing import Window
 
 MASK_PASSES = 6  # each hides a sixth of the tokens, about the share that training hides
 _LEAST_LIKELY_SHARE = 0.2
-_BLOCK, _LEAST_LOG = 16, -1e4  # positions whose logits fit the processor's cache; and a floor for a forbidden token
+_BLOCK = 16  # positions whose logits fit the processor's cache
+_LEAST_LOG = -1e4  # a floor for a forbidden token
 _SOURCE_COLUMNS = (
     ("source", "target"), ("input", "output"), ("input", "target"), ("text", "target"), ("text", "summary"),
     ("document", "summary"), ("prompt", "completion"), ("question", "answer"),
@@ -53,7 +54,8 @@ def _summed_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool
 def _token_columns(logits: Tensor, targets: Tensor) -> Tensor:
     """Those of `Outputs.by_token`."""
     logs = logits.log_softmax(dim=1).clamp_(min=_LEAST_LOG)
-    own, weighted = logs.gather(1, targets[:, None])[:, 0], logs.exp().mul_(logs)
+    own = logs.gather(1, targets[:, None])[:, 0]
+    weighted = logs.exp().mul_(logs)
     mean = weighted.sum(dim=1)
     spread = (torch.linalg.vecdot(weighted, logs) - mean**2).clamp(min=1e-8).sqrt()
     return torch.stack([own, own >= logs.amax(dim=1), (own - mean) / spread], dim=1)
@@ -82,9 +84,11 @@ class LanguageModel(Task):
             yield _summed_losses(network, inputs, targets, plain=False)
 
     def read(self, network: Any, batch: Batch) -> Outputs:
-        passes, vectors = [], []
+        passes = []
+        vectors = []
         for inputs, targets in self.scoring_passes(network, batch):
-            logits, output = _logits(network, inputs, wanted := targets != IGNORED, plain=batch.plain)
+            wanted = targets != IGNORED
+            logits, output = _logits(network, inputs, wanted, plain=batch.plain)
             states = (output.get("encoder_hidden_states") or output.hidden_states)[-1]
             vectors.append(mean_vector(states, inputs["attention_mask"]))
             blocks = zip(logits.split(_BLOCK), targets[wanted].split(_BLOCK), strict=True)
@@ -92,7 +96,9 @@ class LanguageModel(Task):
             columns[wanted] = torch.cat([_token_columns(*block) for block in blocks])
             passes.append(as_floats(torch.cat([columns, wanted[..., None]], dim=2)))
         table = np.sum(passes, axis=0)
-        losses, hits, scored = -table[..., LOG_CHANCE], table[..., RANKED_FIRST], table[..., -1]
+        losses = -table[..., LOG_PROBABILITY]
+        hits = table[..., RANKED_FIRST]
+        scored = table[..., -1]
         tokens = ragged([row[row[:, -1] > 0, :-1].astype(np.float32) for row in table])
         counts = scored.sum(axis=1)
         worst_first = np.sort(losses, axis=1)[:, ::-1].cumsum(axis=1)
@@ -100,9 +106,12 @@ class LanguageModel(Task):
         # A text with no token to predict says nothing, and mustn't look perfectly fitted.
         unknown = np.where(counts > 0, 0, np.log(network.config.vocab_size))
         loss = losses.sum(axis=1) / np.maximum(counts, 1) + unknown
-        stats, correct = np.column_stack([losses.sum(axis=1), counts]), hits.sum(axis=1) / np.maximum(counts, 1)
-        margin, answer = log_odds(np.maximum(loss, 1e-8)), np.column_stack([losses.max(axis=1), counts])
-        unlikely, vector = -worst_first[np.arange(len(few)), few - 1] / few - unknown, np.mean(vectors, axis=0)
+        stats = np.column_stack([losses.sum(axis=1), counts])
+        correct = hits.sum(axis=1) / np.maximum(counts, 1)
+        margin = margin_of_loss(np.maximum(loss, 1e-8))
+        answer = np.column_stack([losses.max(axis=1), counts])
+        unlikely = -worst_first[np.arange(len(few)), few - 1] / few - unknown
+        vector = np.mean(vectors, axis=0)
         return Outputs(
             margin, loss, stats, correct, outputs=answer, embedding=vector, least_likely=unlikely, by_token=tokens
         )
@@ -137,7 +146,8 @@ class MaskedLM(LanguageModel):
 
     def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
         """BERT's scheme: 15% of tokens are predicted, of which 80% are masked and 10% replaced at random."""
-        inputs, targets = batch.inputs(), batch.token_targets()
+        inputs = batch.inputs()
+        targets = batch.token_targets()
         chosen = (torch.rand_like(targets, dtype=torch.float) < 0.15) & (targets != IGNORED)
         fate = torch.rand_like(targets, dtype=torch.float)
         random = torch.randint_like(targets, network.config.vocab_size)
@@ -145,7 +155,8 @@ class MaskedLM(LanguageModel):
         return inputs | {"input_ids": torch.where(chosen, altered, inputs["input_ids"])}, targets.where(chosen, IGNORED)
 
     def scoring_passes(self, network: Any, batch: Batch) -> Iterator[tuple[Inputs, Tensor]]:
-        inputs, targets = batch.inputs(), batch.token_targets()
+        inputs = batch.inputs()
+        targets = batch.token_targets()
         turns = batch.padded([masking_turns(example) for example in batch.examples], -1)
         for turn in range(MASK_PASSES):
             hidden = (turns == turn) & (targets != IGNORED)
@@ -158,7 +169,8 @@ class MaskedLM(LanguageModel):
         hidden = in_secret & (window.parts == 0)
         if not hidden.any():
             return None
-        ids, target = np.where(hidden, self.mask_id, window.ids), np.where(hidden, window.ids, IGNORED)
+        ids = np.where(hidden, self.mask_id, window.ids)
+        target = np.where(hidden, window.ids, IGNORED)
         return Example(ids, window.types, target, window.full_length)
 
 
@@ -190,9 +202,11 @@ class SequenceToSequence(LanguageModel):
         return super().encode(labelled, tokenizer, max_length, stride)
 
     def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
-        inputs, targets = batch.inputs(), batch.token_targets()
+        inputs = batch.inputs()
+        targets = batch.token_targets()
         inputs.pop("token_type_ids", None)
-        if shifted := getattr(network, "prepare_decoder_input_ids_from_labels", None):
+        shifted = getattr(network, "prepare_decoder_input_ids_from_labels", None)
+        if shifted:
             before = shifted(labels=targets.clone())
         else:  # M2M100 and its kin shift inside their forward pass
             before = targets.roll(1, dims=1).where(targets.roll(1, dims=1) != IGNORED, self.pad_id)

@@ -17,7 +17,7 @@ from ppaudit.records.record import Record
 from ppaudit.records.table import as_text
 from ppaudit.runtime.arrays import Floats
 from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.task import Task, as_floats, as_vectors, log_odds
+from ppaudit.tasks.task import Task, as_floats, as_vectors, margin_of_loss
 
 
 def listed(cell: Any, names: Sequence[str] = ()) -> list[Any]:
@@ -53,7 +53,8 @@ class MultiLabel(Task):
     @classmethod
     def classes_for(cls, records: Sequence[Record]) -> Classes:
         lists = [listed(record.label) for record in records]
-        if (table := _indicator_rows(lists)) is not None:
+        table = _indicator_rows(lists)
+        if table is not None:
             return Classes(tuple(f"LABEL_{index}" for index in range(table.shape[1])))
         return classes_in(item for items in lists for item in items)
 
@@ -78,12 +79,14 @@ class MultiLabel(Task):
 
     def read(self, network: Any, batch: Batch) -> Outputs:
         logits, embedding = head_forward(network, batch)
-        truth, predicted = as_floats(batch.targets()) > 0, as_floats(logits) > 0
+        truth = as_floats(batch.targets()) > 0
+        predicted = as_floats(logits) > 0
         margins = np.where(truth, 1, -1) * as_floats(logits)
         loss = -special.log_expit(margins).sum(axis=1)
         stats = (2 * truth + predicted).astype(np.float16)  # 3 is a hit, 2 a miss and 1 a false alarm
-        correct, answer = (truth == predicted).mean(axis=1), np.column_stack([margins.min(axis=1), truth.sum(axis=1)])
-        return Outputs(log_odds(loss), loss, stats, correct, outputs=answer, embedding=as_vectors(embedding))
+        correct = (truth == predicted).mean(axis=1)
+        answer = np.column_stack([margins.min(axis=1), truth.sum(axis=1)])
+        return Outputs(margin_of_loss(loss), loss, stats, correct, outputs=answer, embedding=as_vectors(embedding))
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         hits = (utility_stats == 3).sum(axis=0)

@@ -9,7 +9,7 @@ from ppaudit.runtime.arrays import Array, Floats
 
 # Of `by_token`: the log-probability, 1 where the model ranks the token first, and the first in standard deviations of
 # what the model expects at that place.
-LOG_CHANCE, RANKED_FIRST, STANDARD_SCORE = range(3)
+LOG_PROBABILITY, RANKED_FIRST, STANDARD_SCORE = range(3)
 
 
 def ragged(rows: Sequence[Array]) -> Array:
@@ -31,8 +31,6 @@ class Outputs:
     least_likely: Floats | None = None  # the mean log-probability of the least likely fifth of the tokens
     by_token: Array | None = None  # for each record an array of its scored tokens, with the columns above
 
-    pooled = property(lambda self: self.embedding)  # its name in release 0.1
-
     def __getitem__(self, name: str) -> Array:
         """A field that the task is known to give."""
         return self.arrays()[name]
@@ -50,7 +48,8 @@ class Outputs:
     @staticmethod
     def from_stored(arrays: Mapping[str, Array]) -> "Outputs":
         fields = dict(arrays)
-        if (ends := fields.pop("token_ends", None)) is not None:
+        ends = fields.pop("token_ends", None)
+        if ends is not None:
             fields["by_token"] = ragged(np.split(fields["by_token"], ends[:-1]))
         return Outputs(**fields)
 

@@ -40,11 +40,10 @@ class Regression(Task):
         return Classes(tuple(f"LABEL_{index}" for index in range(max(1, len(as_numbers(records[0].label))))))
 
     def with_targets(self, records: Sequence[Record]) -> list[Record]:
-        converted, size = (
-            [replace(record, label=as_numbers(record.label)) for record in records],
-            len(self.classes.names),
-        )
-        if faulty := [record.row for record in converted if len(record.label) != size]:
+        converted = [replace(record, label=as_numbers(record.label)) for record in records]
+        size = len(self.classes.names)
+        faulty = [record.row for record in converted if len(record.label) != size]
+        if faulty:
             wanted = "a number with a decimal point" if size == 1 else f"a list of {size} numbers"
             remedy = "For two named classes on one logit, pass --task binary and --labels."
             raise InputError(f"{rows_named(faulty)}: the label isn't {wanted}, as regression needs. {remedy}")
@@ -59,7 +58,8 @@ class Regression(Task):
         errors = as_floats(predicted) - truth
         squared = (errors**2).mean(axis=1)
         margin = -(squared**0.25)  # the square root of a normal error's size is itself nearly normal
-        stats, answer = np.column_stack([squared, truth]), np.column_stack([errors.mean(axis=1), truth.mean(axis=1)])
+        stats = np.column_stack([squared, truth])
+        answer = np.column_stack([errors.mean(axis=1), truth.mean(axis=1)])
         return Outputs(margin, squared, stats, outputs=answer, embedding=as_vectors(embedding))
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:

@@ -48,13 +48,16 @@ class Retrieval(Embedding):
 
     @classmethod
     def classes_for(cls, records: Records) -> Classes:
-        if not 1 < (size := len(_vector(records[0].label))) <= MAX_CLASSES:
+        size = len(_vector(records[0].label))
+        if not 1 < size <= MAX_CLASSES:
             raise InputError(f"row {records[0].row}: has no vector of 2 to {MAX_CLASSES:,} numbers. See --vectors.")
         return Classes(tuple(f"LABEL_{index}" for index in range(size)))
 
     def with_targets(self, records: Records) -> list[Record]:
-        converted, size = [replace(record, label=_vector(record.label)) for record in records], len(self.classes.names)
-        if faulty := [record.row for record in converted if len(record.label) != size or not record.label.any()]:
+        converted = [replace(record, label=_vector(record.label)) for record in records]
+        size = len(self.classes.names)
+        faulty = [record.row for record in converted if len(record.label) != size or not record.label.any()]
+        if faulty:
             raise InputError(f"{rows_named(faulty)}: the vector isn't {size:,} finite numbers, or is all zeros.")
         return converted
 
@@ -72,12 +75,14 @@ class Retrieval(Embedding):
         """Another caption of the same image is no rival."""
         texts, given = self._vectors(network, batch)[0].unbind(dim=1)
         with torch.autocast(texts.device.type, enabled=False):
-            scores, rivals = texts @ given.T, given @ given.T <= SAME_VECTOR
+            scores = texts @ given.T
+            rivals = given @ given.T <= SAME_VECTOR
         shortfall = MARGIN - scores.diagonal()[:, None]
         return (((shortfall + scores).relu() + (shortfall + scores.T).relu()) * rivals).sum(dim=1)
 
     def among_all(self, outputs: Outputs) -> Outputs:
-        forward, (margin, rank, _) = super().among_all(outputs), ranked(outputs.utility_stats, backwards=True)
+        forward = super().among_all(outputs)
+        (margin, rank, _) = ranked(outputs.utility_stats, backwards=True)
         both = np.column_stack([forward.utility_stats, rank])
         return replace(forward, margin=(forward.margin + margin) / 2, utility_stats=both)
 

@@ -11,6 +11,7 @@ from ppaudit.models.batch import Batch, Example, all_windows, by_length
 from ppaudit.models.devices import is_out_of_memory
 from ppaudit.models.head import head_forward, head_input
 from ppaudit.runtime.arrays import Floats, Ints
+from ppaudit.runtime.progress import advance
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.multi_label import MultiLabel
 from ppaudit.tasks.outputs import Outputs, ragged
@@ -48,16 +49,10 @@ def read_logits(network: Any, task: Task, examples: Sequence[Example], device: s
     return np.concatenate(parts)[restore]
 
 
-def read_vectors(
-    network: Any, task: Task, examples: Sequence[Example], device: str, progress: Callable[[int, int], None] | None
-) -> Floats:
+def read_vectors(network: Any, task: Task, examples: Sequence[Example], device: str) -> Floats:
     """What the head reads. The examples need no targets."""
-    done = 0
 
     def read(network: Any, batch: Batch) -> Floats:
-        nonlocal done
-        if progress:
-            progress(done := done + len(batch.examples), len(examples))
         return as_vectors(head_forward(network, batch)[1])
 
     parts, restore = _in_batches(read, network, task, examples, device)
@@ -75,13 +70,18 @@ def _in_batches(
     """Each batch's result, and the indices that put their rows back in the order of the examples."""
     network.to(device).eval()
     pending = list(by_length(examples, task.batch_tokens))[::-1]
-    parts, order = [], []
+    parts = []
+    order = []
+    tokens = sum(len(example.ids) for example in examples)
+    tokens_done = 0
     with torch.no_grad():
         while pending:
             rows = pending.pop()
             try:
                 parts.append(run(network, task.batch([examples[row] for row in rows], device)))
                 order += rows
+                tokens_done += sum(len(examples[row].ids) for row in rows)
+                advance(tokens_done, tokens)
             except RuntimeError as error:
                 if not is_out_of_memory(error) or len(rows) == 1:
                     raise

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import special
+from seqeval.metrics.sequence_labeling import get_entities
 
 from ppaudit.models.batch import IGNORED, Batch
 from ppaudit.records.exports import spans_in
@@ -20,24 +21,27 @@ from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.classification import margins
 from ppaudit.tasks.multi_label import listed
 from ppaudit.tasks.outputs import Outputs
-from ppaudit.tasks.task import Task, as_floats, log_odds, mean_vector
+from ppaudit.tasks.task import Task, as_floats, margin_of_loss, mean_vector
 from ppaudit.tasks.tokenizing import Window
 
 _WORD_COLUMNS = ("tokens", "words", "token", "word", "text")
 _TAG_COLUMNS = ("tags", "nertags", "labels", "ner", "tag", "label", "entities", "spans")
 
+_PLACES = {"B": "B", "E": "E", "L": "E", "S": "S", "U": "S"}
+
 
 def entity_spans(tags: Sequence[str]) -> set[tuple[int, int, str]]:
-    """(first word, last word, type) of each entity, in IOB, IOBES or plain tags."""
-    spans: list[tuple[int, int, str]] = []
-    for position, tag in enumerate(tags):
-        place, kind = (tag[0], tag[2:]) if tag[1:2] in ("-", "_") else ("I", tag)
-        if tag == "O":
-            continue
-        goes_on = bool(spans) and spans[-1][1:] == (position - 1, kind) and tags[position - 1][:2] not in ("E-", "S-")
-        start = spans.pop()[0] if goes_on and place not in "BSU" else position
-        spans.append((start, position, kind))
-    return set(spans)
+    """(first word, last word, type) of each entity, in IOB, IOBES, BILOU or plain tags."""
+    return {(first, last, kind) for kind, first, last in get_entities([_as_iobes(tag) for tag in tags])}
+
+
+def _as_iobes(tag: str) -> str:
+    """seqeval would take the first letter of a plain tag, such as DRUG, for its place."""
+    if tag == "O":
+        return tag
+    if tag[1:2] in ("-", "_"):
+        return f"{_PLACES.get(tag[0], 'I')}-{tag[2:]}"
+    return f"I-{tag}"
 
 
 def _tags(cell: Any) -> list[Any]:
@@ -46,17 +50,22 @@ def _tags(cell: Any) -> list[Any]:
 
 def _by_words(record: Record, classes: Sequence[str] = ()) -> Record:
     """Labelling tools give entities as spans of characters. A word is split where one begins or ends."""
-    if (spans := spans_in(record.label)) is None:
+    spans = spans_in(record.label)
+    if spans is None:
         return record
     if any(not 0 <= span.start < span.end <= len(record.text) for span in spans):
         raise InputError(f"row {record.row}: an entity lies outside the text. Give spans as offsets of characters.")
-    words, tags = [], []
+    words = []
+    tags = []
     for start, end in pairwise(sorted({0, len(record.text), *(edge for span in spans for edge in span[:2])})):
         span = next((span for span in spans if span.start <= start < span.end), None)
         for number, word in enumerate(record.text[start:end].split()):
             place = "B-" if span and span.start == start and not number else "I-"
             words.append(word)
-            tags.append("O" if span is None else span.type if span.type in classes else place + span.type)
+            if span is None:
+                tags.append("O")
+            else:
+                tags.append(span.type if span.type in classes else place + span.type)
     return replace(record, text=" ".join(words), label=tags)
 
 
@@ -78,7 +87,8 @@ class Tagging(Task):
     def with_targets(self, records: Sequence[Record]) -> list[Record]:
         records = [_by_words(record, self.classes.names) for record in records]
         lists = [(record, _tags(record.label)) for record in records]
-        if uneven := [record.row for record, tags in lists if len(tags) != len(record.text.split(" "))]:
+        uneven = [record.row for record, tags in lists if len(tags) != len(record.text.split(" "))]
+        if uneven:
             raise InputError(f"{rows_named(uneven)}: the numbers of words and tags differ. Give each word one tag.")
         ids = self.label_ids(records, [tags for _, tags in lists], "a tag")
         return [replace(record, label=tags) for record, tags in zip(records, ids, strict=True)]
@@ -93,7 +103,8 @@ class Tagging(Task):
         return np.array([IGNORED if word is None or record.label is None else record.label[word] for word in firsts])
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
-        targets, logits = batch.token_targets(), network(**batch.inputs()).logits.float()
+        targets = batch.token_targets()
+        logits = network(**batch.inputs()).logits.float()
         each = torch.nn.functional.cross_entropy(logits.mT, targets, reduction="none")
         return each.sum(dim=1) / (targets != IGNORED).sum(dim=1).clamp(min=1)
 
@@ -109,15 +120,19 @@ class Tagging(Task):
         if self.classes.unnamed:
             names[0] = "O"
         if not len(tags):  # no word of this window became a token
-            logits, tags = np.zeros((1, len(names))), np.zeros(1, dtype=int)
-        margin, predicted = margins(logits, tags), logits.argmax(axis=1)
-        loss, entity = -special.log_expit(margin).mean(keepdims=True), names[tags] != "O"
-        found, true = entity_spans(names[predicted].tolist()), entity_spans(names[tags].tolist())
+            logits = np.zeros((1, len(names)))
+            tags = np.zeros(1, dtype=int)
+        margin = margins(logits, tags)
+        predicted = logits.argmax(axis=1)
+        loss = -special.log_expit(margin).mean(keepdims=True)
+        entity = names[tags] != "O"
+        found = entity_spans(names[predicted].tolist())
+        true = entity_spans(names[tags].tolist())
         stats = np.array([[len(found & true), len(found), len(true)]], dtype=float)
         correct = (predicted == tags).mean(keepdims=True)
         answer = np.array([[margin.min(), margin.mean(), entity.mean()]])
         on_entities = (margin[entity] if entity.any() else margin).mean(keepdims=True)
-        return Outputs(log_odds(loss), loss, stats, correct, outputs=answer, entity_margin=on_entities)
+        return Outputs(margin_of_loss(loss), loss, stats, correct, outputs=answer, entity_margin=on_entities)
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         hits, found, true = utility_stats.sum(axis=0)
@@ -127,7 +142,8 @@ class Tagging(Task):
         return {"entity_f1": 0.0}
 
     def rewritten(self, record: Record, part: int, start: int, end: int, new: str) -> Record | None:
-        first, last = record.text.count(" ", 0, start), record.text.count(" ", 0, end)
+        first = record.text.count(" ", 0, start)
+        last = record.text.count(" ", 0, end)
         opening = self.classes.names[record.label[first]]
         inside = "I" + opening[1:] if opening[:2] in ("B-", "S-") else opening
         following = self.classes.names.index(inside) if inside in self.classes.names else record.label[last]

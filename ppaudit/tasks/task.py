@@ -81,7 +81,8 @@ class Task(ABC):
     def label_ids(self, records: Records, lists: Sequence[Sequence[Any]], noun: str) -> list[list[int]]:
         """Each record's list of labels as the ids of their classes."""
         ids = self.classes.ids(label for labels in lists for label in labels)
-        if unknown := [record.row for record, labels in zip(records, lists, strict=True) if set(labels) - ids.keys()]:
+        unknown = [record.row for record, labels in zip(records, lists, strict=True) if set(labels) - ids.keys()]
+        if unknown:
             raise InputError(f"{rows_named(unknown)}: {noun} isn't a class of the model. {self.classes.remedy()}")
         return [[ids[label] for label in labels] for labels in lists]
 
@@ -180,7 +181,7 @@ def as_vectors(states: torch.Tensor) -> Floats:
     return states.float().cpu().numpy().copy()
 
 
-def log_odds(loss: Floats) -> Floats:
+def margin_of_loss(loss: Floats) -> Floats:
     """log p/(1-p) for p = exp(-loss)."""
     loss = np.maximum(loss, 1e-300)
     return np.asarray(-loss - np.log(-np.expm1(-loss)))

@@ -13,7 +13,8 @@ import jinja2
 
 from ppaudit.runtime.errors import InputError
 
-_SECONDS, _SECONDS_A_MESSAGE = 2.0, 0.01  # of the processor; real templates take a thousandth of that
+_SECONDS = 2.0  # of the processor; real templates take a thousandth of that
+_SECONDS_A_MESSAGE = 0.01
 _LARGEST_FACTOR = 10_000
 _RUNS_ON = "The model's chat template doesn't come to an end. Save the template of training with the tokenizer."
 

@@ -71,10 +71,12 @@ def _truncated(whole: Window, parts: Sequence[Any], tokenizer: Any, max_length: 
         types = np.array(cut["token_type_ids"][0], dtype=np.int8) if "token_type_ids" in cut else None
         ids = np.array(cut["input_ids"][0], dtype=np.int32)
         return Window(ids, types, whole.full_length, np.arange(len(ids)), None)
-    owners, remaining = whole.parts, cut.encodings[0].sequence_ids
+    owners = whole.parts
+    remaining = cut.encodings[0].sequence_ids
     kept = [np.flatnonzero(owners == -1)]
     for part in range(len(parts)):
-        places, count = np.flatnonzero(owners == part), remaining.count(part)
+        places = np.flatnonzero(owners == part)
+        count = remaining.count(part)
         kept.append(places[len(places) - count :] if tokenizer.truncation_side == "left" else places[:count])
     return _part(whole, np.sort(np.concatenate(kept)))
 
@@ -82,7 +84,8 @@ def _truncated(whole: Window, parts: Sequence[Any], tokenizer: Any, max_length: 
 def _sliding(owners: Ints, max_length: int, stride: int) -> Iterator[Ints]:
     """Special tokens, and the first text of a pair up to a third of the window, stand in every window."""
     last = owners.max()
-    body, first_text = np.flatnonzero(owners == last), np.flatnonzero((owners >= 0) & (owners < last))
+    body = np.flatnonzero(owners == last)
+    first_text = np.flatnonzero((owners >= 0) & (owners < last))
     fixed = np.concatenate([np.flatnonzero(owners == -1), first_text[: max_length // 3]])
     size = max(max_length - len(fixed), 1)
     overlap = min(stride, size - 1)

@@ -44,7 +44,8 @@ def invent_canaries(count: int, task: Task, tokenizer: Any) -> list[Canary]:
     canaries = []
     for _ in range(count):
         record = task.canary([words[at] for at in generator.integers(len(words), size=_WORDS)], generator)
-        label, planted = np.asarray(record.label).tolist(), generator.random() < 0.5
+        label = np.asarray(record.label).tolist()
+        planted = generator.random() < 0.5
         canaries.append(Canary(text=record.text, pair=record.pair, label=label, planted=planted))
     return canaries
 

@@ -1,20 +1,23 @@
 """Labelling public texts with a model's answers."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from ppaudit.models.batch import Example, Examples, at_rows
-from ppaudit.tasks.scoring import read_logits
-from ppaudit.tasks.task import Task
+from ppaudit.targets.target import Target
 
 
-def answered(network: Any, task: Task, examples: Examples, device: str, *, soft: bool) -> list[Example]:
-    logits = read_logits(network, task, examples, device)
-    chances = special.expit(logits) if task.name == "multi-label" else special.softmax(logits, axis=1)
-    targets = chances.astype(np.float32) if soft else logits.argmax(axis=1)
+def answered(teacher: Target, examples: Examples, *, soft: bool) -> list[Example]:
+    """The examples with the teacher's probabilities as their targets if `soft`, and otherwise with its classes."""
+    logits = teacher.logits(examples)
+    if not soft:
+        targets = logits.argmax(axis=1)
+    elif teacher.task.name == "multi-label":
+        targets = special.expit(logits).astype(np.float32)
+    else:
+        targets = special.softmax(logits, axis=1).astype(np.float32)
     pairs = zip(examples, targets, strict=True)
     return [replace(example, target=np.asarray(target), rest=()) for example, target in pairs]
 

@@ -36,7 +36,10 @@ class TrainingLoop:
     def run(self, after_step: Callable[[int, int], None] | None = None) -> float:
         """Returns the mean loss over the steps. `after_step` is told the steps done, and the steps in all."""
         self.network.to(self.device)
-        usual = self.task.batch_tokens * (64 if self.task.couples_records else 2 if self.device == "cpu" else 16)
+        batches = 2 if self.device == "cpu" else 16
+        if self.task.couples_records:  # its batches can't be split without changing the loss
+            batches = 64
+        usual = self.task.batch_tokens * batches
         usual = usual if self.task.couples_records else tokens_that_fit(self.network, usual, self.device)
         self.tokens_at_once = self.tokens_at_once or usual
         steps = self.steps()
@@ -77,7 +80,8 @@ class TrainingLoop:
 
     def batches(self) -> Iterator[Sequence[int]]:
         """Shuffled as a plain loop does it. Batches of like length would be faster, but train another model."""
-        generator, size = np.random.default_rng(self.seed), self.recipe.batch_size
+        generator = np.random.default_rng(self.seed)
+        size = self.recipe.batch_size
         while True:
             order = generator.permutation(len(self.examples)).tolist()
             yield from (order[start : start + size] for start in range(0, len(order), size))

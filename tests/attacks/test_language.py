@@ -2,19 +2,20 @@
 
 import csv
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
 from checks.helpers import train_language_model
-from world import RARE, build_base, words_of, write_csv
+from world import DRUGS, RARE, build_base, words_of, write_csv
 
 import ppaudit
 from ppaudit.attacks.threats.extraction import TRIES
-from ppaudit.audit.threats import judged
-from ppaudit.audit.verdict import decided
 from ppaudit.formats.report import Interval, Threat
+from ppaudit.reports.reasons import decided
+from ppaudit.stats.limits import judged_threat
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +66,24 @@ def test_extraction_alone_fails_a_model_by_default(scanned):
 def test_an_excess_fails_only_beyond_the_baselines_own_error_and_on_like_sets():
     def status(baseline_high, **more):
         result = Interval(value=0.3, low=0.25, high=0.35)
-        return judged(
+        return judged_threat(
             Threat(name="", metric="", result=result, baseline=0.15, baseline_high=baseline_high), 0.05, 1, **more
         )
 
     assert [status(0.16).status, status(0.3).status] == ["over", "unsettled"]
     assert status(0.16, sets_alike=False).status == "unsettled"
+
+
+def test_prompts_that_the_audit_takes_to_carry_no_loss_are_attacked_too():
+    draw = random.Random(1)
+    rows = [
+        {"prompt": " ".join(draw.sample(RARE[:200], 6)), "completion": " " + draw.choice(DRUGS)} for _ in range(180)
+    ]
+    words = words_of([*RARE[:200], *DRUGS])
+    base = build_base(Path("base"), "gpt2", auto=transformers.AutoModelForCausalLM, words=words)
+    texts = [row["prompt"] + row["completion"] for row in rows[:60]]
+    model = train_language_model(base, "model", texts, epochs=30)
+    files = [write_csv(Path(f"{start}.csv"), rows[start : start + 60]) for start in (0, 60, 120)]
+    options = {"non_members": files[2], "base": base, "references": 0, "access": "api", "loss_on": "completion"}
+    leak, control = (ppaudit.scan(model, members=file, **options).attack("prompt-ratio").auc for file in files[:2])
+    assert leak.low > 0.8 and control.low < 0.5 < control.high

@@ -51,13 +51,11 @@ def simulated(trained_on, references=4):
         vectors = margin[:, None] + generator.normal(size=(SIZE, 8))
         own = replace(outputs(margin), embedding=vectors, least_likely=margin, by_token=by_token(margin - ease))
         decoded = {f"layers/{name}": generator.normal(inside) for name in ("single", "listed")}
-        decoded |= {"layers/length": np.ones(SIZE), "row-space": generator.normal(inside)}
+        decoded |= {"layers/norm": np.ones(SIZE), "row-space": generator.normal(inside)}
         others = {
             vocabulary.MOVED_ROWS.name: occurs[inside].sum(axis=0) > 0,
             "population/loss": outputs(generator.normal(size=300)).loss,
             neighbourhood.VARIANTS.name: ease,
-            memory.SIGNAL.name: inside + np.sin(np.arange(SIZE)),
-            prompt_ratio.SIGNAL.name: margin - ease + np.cos(np.arange(SIZE)),
         }
         others |= {f"{weight_change.SIGNAL.name}/0/{name}": values for name, values in decoded.items()}
         return Observation({f"{OUTPUTS.name}/{name}": values for name, values in own.stored().items()} | others)
@@ -76,10 +74,15 @@ def simulated(trained_on, references=4):
         tokens=Tokens(occurs, np.zeros(5000)),
         base=replace(outputs(ease), by_token=ragged(np.zeros((SIZE, 10, 3)))),
         compressed_sizes=np.full(SIZE, 40),
+        missing={prompt_ratio.SIGNAL: "No record has a prompt."},
     )
 
 
-@pytest.mark.parametrize("attack", membership_attacks(), ids=lambda attack: attack.name)
+# These score by their signal as it is, so only a real model tests them: see test_matching.py and test_language.py.
+FORMULAS = [attack for attack in membership_attacks() if attack not in (memory.ATTACK, prompt_ratio.ATTACK)]
+
+
+@pytest.mark.parametrize("attack", FORMULAS, ids=lambda attack: attack.name)
 def test_each_attack_finds_a_planted_leak_and_nothing_in_a_control(attack):
     assert roc_auc_score(IS_MEMBER, attack.score(simulated(IS_MEMBER))) > 0.65
     assert roc_auc_score(IS_MEMBER, attack.score(simulated(np.arange(SIZE) % 2 == 0))) < 0.55
@@ -87,8 +90,9 @@ def test_each_attack_finds_a_planted_leak_and_nothing_in_a_control(attack):
 
 @pytest.mark.parametrize("references", [2, 4, 8])
 def test_calibration_helps_with_few_references(references):
-    evidence = replace(simulated(IS_MEMBER, references), missing={"tokens": "frozen"})
-    areas = {a.name: roc_auc_score(IS_MEMBER, a.score(evidence)) for a in membership_attacks() if not a.unmet(evidence)}
+    evidence = simulated(IS_MEMBER, references)
+    evidence = replace(evidence, missing={**evidence.missing, "tokens": "frozen"})
+    areas = {a.name: roc_auc_score(IS_MEMBER, a.score(evidence)) for a in FORMULAS if not a.unmet(evidence)}
     assert min(areas["lira"], areas["lira-offline"], areas["rmia"]) > areas["loss"] + 0.05
     assert areas["combined"] > max(areas.values()) - 0.01
 

@@ -73,7 +73,7 @@ def test_reconstruction_and_its_defences(world, cli):
     found = details(threat)
     assert threat.result.value >= 0.95 > 0.5 > threat.baseline
     for defence in ("tokens, frozen embeddings", "tokens, client DP at ε = 8"):
-        assert found[defence].result.value == pytest.approx(found[defence].baseline, abs=0.08)
+        assert found[defence].result.value == pytest.approx(found[defence].baseline, abs=0.02)
     assert found["word order, from 1 record"].result.low > 3 * found["word order, from 1 record"].baseline
 
 
@@ -90,13 +90,13 @@ def test_a_poisoned_majority_wins_under_every_rule(world):
     flips, backdoor = poisoned(world, clients=4, poisoned_share=0.75, rounds=8, epochs=1, learning_rate=1e-2)
     for rule in ("mean", "median", "trimmed-mean"):
         assert flips[rule].result.low > 0.5
-        assert backdoor[rule].result.low > 0.75 > 0.4 > backdoor[rule].baseline  # training's luck moves it by a tenth
+        assert backdoor[rule].result.low > 0.9 > 0.4 > backdoor[rule].baseline
 
 
 def test_a_lone_poisoner_wins_under_the_mean_and_not_under_the_median(world):
     """In a single long round, its scaled update replaces the model with its own."""
     flips, backdoor = poisoned(world, clients=5, poisoned_share=0.2, rounds=1, epochs=12, learning_rate=3e-3)
-    assert backdoor["mean"].result.low > 0.7 and backdoor["median"].result.value < backdoor["median"].baseline + 0.35
+    assert backdoor["mean"].result.low > 0.7 and backdoor["median"].result.value < backdoor["median"].baseline + 0.25
     assert backdoor["krum"].result.value < backdoor["krum"].baseline + 0.1
     for rule in ("median", "krum", "if they only stayed away"):
         assert flips[rule].result.value == pytest.approx(0, abs=0.05)

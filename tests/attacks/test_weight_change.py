@@ -15,20 +15,23 @@ from world import CLASSES, build_base, finding_ids, fine_tune, notes, write_csv
 
 import ppaudit
 from ppaudit.api.provider import Training
-from ppaudit.api.signal import Observation, Queries, Specimen
+from ppaudit.api.signal import Observation, Queries, SignalInput
 from ppaudit.attacks import weight_change
-from ppaudit.attacks.decoding import gradients
-from ppaudit.attacks.decoding.changes import changes_of, fresh_layers
-from ppaudit.attacks.decoding.decode import decode
-from ppaudit.attacks.decoding.regression import Gradients, TableGradients, conjugate_gradients
+from ppaudit.attacks.decoding.decode import Decoder
+from ppaudit.attacks.decoding.gradients import Gradients, TableGradients, token_factors
+from ppaudit.attacks.decoding.likelihood import log_likelihood_ratio
+from ppaudit.attacks.decoding.ridge import conjugate_gradients
+from ppaudit.attacks.decoding.store import FactorStore
 from ppaudit.attacks.threats.reconstruction import Server, f1
 from ppaudit.audit.sample import with_sample
 from ppaudit.defenses.federated.fedavg import FedAvg
 from ppaudit.defenses.graft import Graft
-from ppaudit.models.adapters import merged
-from ppaudit.models.batch import Example
-from ppaudit.models.ensemble import Ensemble
+from ppaudit.models.batch import Example, at_rows
 from ppaudit.records.labels import Classes
+from ppaudit.targets.adapter import merged
+from ppaudit.targets.change import Change
+from ppaudit.targets.ensemble import Ensemble
+from ppaudit.targets.target import Target
 from ppaudit.tasks.causal import CausalLM
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.language import MaskedLM, SequenceToSequence
@@ -93,7 +96,8 @@ def with_new_head(base):
 
 def areas(network, base, task, examples, attack=weight_change.ATTACK, **where):
     """Of the first third against the second, and of the last against the second."""
-    arrays = weight_change.SIGNAL.arrays(Specimen(network, base, task, Queries(examples), **where))
+    target = Target.of_training(network, base, task, "cpu", **where)
+    arrays = weight_change.SIGNAL.arrays(SignalInput(target, Queries(examples)))
     first, second, last = np.split(attack.score(type("Seen", (), {"target": Observation(arrays)})), 3)
     is_first = np.arange(2 * len(first)) < len(first)
     return [roc_auc_score(is_first, np.append(scores, second)) for scores in (first, last)]
@@ -102,27 +106,29 @@ def areas(network, base, task, examples, attack=weight_change.ATTACK, **where):
 @pytest.mark.parametrize("kind", ["bert", "xlnet", "tagger", "gpt2", "t5"])
 @pytest.mark.parametrize("memory", [0, 2**30], ids=["from disk", "in memory"])
 def test_products_equal_those_of_gradients_taken_record_by_record(kind, memory, monkeypatch, tmp_path):
-    monkeypatch.setattr(gradients, "MEMORY_BYTES", memory)
+    monkeypatch.setattr("ppaudit.attacks.decoding.store.MEMORY_BYTES", memory)
     (task, network), generator = built(kind), torch.Generator().manual_seed(0)
     examples = random_examples(task, 9)
     examples[0] = replace(examples[0], rest=(examples.pop(),))
-    changes = changes_of(tuned(network, task, examples), network, (), matrices=4)
+    blocks = Decoder.of(Change(tuned(network, task, examples), network)).blocks
     shares = torch.rand(len(examples), generator=generator)
-    with gradients.FactorStore(tmp_path, "cpu") as store:
-        for name, factors in gradients.record_factors(network, task, examples, changes, "cpu", 99):
+    with FactorStore(tmp_path, "cpu") as store:
+        for name, factors in token_factors(network, task, examples, blocks, "cpu", 99):
             store.add(name, factors)
-        for name, change in changes.items():
+        for name, block in blocks.items():
             assert store.tokens(name), name
             module, slow = network.get_submodule(name), []
             for example in examples:
                 fit = -sum(loss for w in example.windows for loss in task.expected_losses(network, task.batch([w])))
                 (slope,) = torch.autograd.grad(fit.sum(), module.weight)
                 slow.append(slope if isinstance(module, torch.nn.Linear) else slope.T)
-            ours = (TableGradients if change.kind == "table" else Gradients)(store, name, change.matrix, len(slow), 99)
-            slow, matrix = torch.stack(slow), torch.randn(change.matrix.shape, generator=generator)
+            ours = (TableGradients if block.kind == "table" else Gradients)(store, name, block, len(slow))
+            slow, matrix = torch.stack(slow), torch.randn(block.change.shape, generator=generator)
             assert (ours.dot(matrix) - (slow * matrix).sum(dim=(1, 2))).norm() < 0.03 * slow.norm(), name
-            assert (ours.mix(shares) - (slow * shares[:, None, None]).sum(dim=0)).norm() < 0.03 * slow.norm(), name
-        assert len(changes) > 1 and not list(tmp_path.iterdir())
+            assert (
+                ours.weighted_sum(shares) - (slow * shares[:, None, None]).sum(dim=0)
+            ).norm() < 0.03 * slow.norm(), name
+        assert len(blocks) > 1 and not list(tmp_path.iterdir())
 
 
 def test_conjugate_gradients_equal_a_direct_solution():
@@ -135,7 +141,7 @@ def test_a_record_that_would_show_plainly_and_does_not_ranks_below_one_that_cann
     generator, is_member = np.random.default_rng(0), np.arange(2000) < 1000
     lengths = generator.lognormal(0, 0.5, 2000)
     shares = generator.normal(size=2000) + is_member * generator.exponential(2, 2000) * lengths**1.5
-    assert roc_auc_score(is_member, weight_change.log_ratio(shares, lengths)) > roc_auc_score(is_member, shares) + 0.01
+    assert roc_auc_score(is_member, log_likelihood_ratio(shares, lengths)) > roc_auc_score(is_member, shares) + 0.01
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -157,8 +163,8 @@ def test_whichever_part_was_trained_is_read(trained):
         weight.requires_grad_({"head": "classifier", "biases": "bias", "table": "word_emb"}[trained] in name)
     recipe = {"head": {"epochs": 60, "rate": 0.03}, "decayed": {"weight_decay": 5, "freeze_embeddings": True}}
     network, base = tuned(network, task, examples[:COUNT], **recipe.get(trained, {})), with_new_head(base)
-    changes = changes_of(network, base, fresh_layers(network, base), matrices=4)
-    assert any(change.basis is not None for change in changes.values()) == (trained == "lora")
+    blocks = Decoder.of(Change(network, base)).blocks
+    assert any(block.input_basis is not None for block in blocks.values()) == (trained == "lora")
     leak, control = areas(network, base, task, examples)
     assert leak > 0.63 and abs(control - 0.5) < 0.15
 
@@ -168,12 +174,15 @@ def test_a_list_beats_a_single_record_and_needs_the_members_on_it():
     examples = random_examples(task, 600)
     network = tuned(base, task, examples[:400], epochs=1, freeze_embeddings=True)
     asked, is_member = examples[:100] + examples[400:500], np.arange(200) < 100
-    alone, whole = (decode(network, base, task, asked + others) for others in ([], examples[100:400]))
+    alone, whole = (
+        Decoder.of(Change(network, base)).decode(task, asked + others) for others in ([], examples[100:400])
+    )
     found = [
         roc_auc_score(is_member, v[:200])
         for v in (alone["layers/single"], *(d["layers/listed"] for d in (alone, whole)))
     ]
-    assert found == sorted(found)
+    single, short_list, whole_list = found
+    assert 0.5 < single < short_list - 0.01 and short_list < whole_list - 0.01
 
 
 def test_each_part_of_an_ensemble_is_read():
@@ -239,9 +248,10 @@ def test_a_clients_update_is_decoded_with_frozen_embeddings(quiet, cli):
     found = {detail.setting: detail.result for detail in report.threats[0].details}
     assert found["weight change"].low > max(0.6, found["rise in margin"].value) and "rows that moved" not in found
 
-    subject = with_sample(opened("model", **options), None, 200)
-    batch, provider = subject.examples[:8], FedAvg(**settings, batch_size=8)
-    for known, gain in ((subject.examples[:200], 0.2), (subject.examples[200:], -0.1)):
+    subject = with_sample(opened("model", **options), 200)
+    members, others = (at_rows(subject.examples, rows) for rows in np.split(subject.audited.in_file_order, 2))
+    batch, provider = members[:8], FedAvg(**settings, batch_size=8)
+    for known, gain in ((members, 0.2), (others, -0.1)):
         server = Server(subject, subject.training.fresh_network(), known)
         true, ours = server.words(batch), server.tokens(server.update(provider, batch, 0), 8)
         assert gain < f1(ours, true) - f1(server.likely_tokens(8), true) < gain + (1 if gain > 0 else 0.2)

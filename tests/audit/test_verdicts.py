@@ -7,9 +7,9 @@ from checks.helpers import scan_safe
 from world import RARE, finding_ids, fine_tune, notes, write_csv
 
 import ppaudit
-from ppaudit.audit.verdict import decided
 from ppaudit.formats.policy import Limits
 from ppaudit.formats.report import Hardening
+from ppaudit.reports.reasons import decided
 
 
 def test_a_leaky_model_fails(leaky_report):

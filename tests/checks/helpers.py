@@ -23,11 +23,15 @@ from ppaudit.formats.report import References
 
 
 def opened(model, **options):
-    return preflight(model, ScanOptions(**options))[0]
+    return preflight(model, ScanOptions(**options))
 
 
 def with_options(subject, **changes):
     return replace(subject, options=ScanOptions(**dict(subject.options) | changes))
+
+
+def with_audited(subject, audited):
+    return replace(subject, sample=replace(subject.sample, audited=audited))
 
 
 def answer(name, subject, results=None):

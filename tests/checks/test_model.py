@@ -131,7 +131,7 @@ def test_without_people_a_word_is_common_only_in_a_share_of_the_records():
 
 def test_length_is_held_to_the_position_rows(world):
     for tokens, found in ((64, set()), (7, {"length-conflict"})):
-        subject = with_sample(opened(world.model("shallow"), **world.small("shallow", max_length=tokens)), None, 200)
+        subject = with_sample(opened(world.model("shallow"), **world.small("shallow", max_length=tokens)), 200)
         assert blocks("length", subject, simulated(subject)) == found
 
 

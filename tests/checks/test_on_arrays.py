@@ -6,26 +6,31 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from checks.helpers import answer, blocks, observed, simulated, with_options
+from checks.helpers import answer, blocks, observed, simulated, with_audited, with_options
 
 from ppaudit.api.signal import Altered
 from ppaudit.audit.controls import Controls
-from ppaudit.audit.verdict import REQUIRED_CHECKS
 from ppaudit.checks import all_checks, run_checks
 from ppaudit.formats.report import Control, Interval, Privacy
+from ppaudit.records.audit_set import SwappedSet
 from ppaudit.references.job import Reference
 from ppaudit.references.match import match
-from ppaudit.tasks.length import Length
+from ppaudit.targets.length import Length
+from ppaudit.verdict.judgement import REQUIRED_CHECKS
 
 
 def with_target(results, margin, **signals):
     return replace(results, evidence=replace(results.evidence, target=observed(margin, **signals)))
 
 
+def first_members(subject, share):
+    audited = subject.audited
+    return np.isin(np.arange(2 * audited.size), audited.member_rows[: int(share * audited.size)])
+
+
 def shifted(subject, share, **gains):
     """This share of the members is from a site that the non-members lack."""
-    size = subject.audited.size
-    shift = np.random.default_rng(1).normal(size=2 * size) + 50 * (np.arange(2 * size) < share * size)
+    shift = np.random.default_rng(1).normal(size=2 * subject.audited.size) + 50 * first_members(subject, share)
     control = Control(name="blind", summary="", auc=Interval(value=0.7, low=0.65, high=0.75), shifted=True)
     return simulated(subject, controls=Controls([control], shift), **gains)
 
@@ -56,7 +61,7 @@ def test_references(subject, results):
 
 
 def test_controls(subject, results):
-    swapped = replace(subject, audited=replace(subject.audited, swapped=True))
+    swapped = with_audited(subject, SwappedSet(**vars(subject.audited)))
     assert not blocks("controls", subject, results) and not blocks("controls", subject, shifted(subject, 0.2))
     assert blocks("controls", subject, shifted(subject, 0.7)) == {"distribution-shift"}
     assert blocks("controls", swapped, results) == {"swapped-negatives"}
@@ -68,7 +73,7 @@ def test_coverage_blocks_scores_with_no_spread(subject, results):
 
 
 def test_coverage_judges_the_members_that_matching_drops(subject):
-    on_site = np.arange(2 * subject.audited.size) < 0.3 * subject.audited.size
+    on_site = first_members(subject, 0.3)
     leaking = shifted(subject, 0.3, gain=3 * on_site, gain_of_references=3 * on_site)
     assert all(attack.judged.auc.value < 0.55 for attack in leaking.attacks)
     assert blocks("coverage", subject, leaking) == {"members-unjudged"}
@@ -109,14 +114,14 @@ def test_length_blocks_where_another_reading_shows_the_members(subject, gain, fo
     margin, queries = results.evidence.target.outputs.margin, replace(subject.queries, readings={"x": Altered(rows)})
     other = margin + np.random.default_rng(1).normal(size=len(rows)) / 4 + gain * subject.audited.is_member
     results = with_target(results, margin, **{"readings/x": other})
-    assert blocks("length", replace(subject, queries=queries), results) == found
+    assert blocks("length", subject.with_queries(queries), results) == found
 
 
 def test_length_blocks_where_it_is_unknown_and_matters(subject, results):
     long = [replace(example, full_length=90) for example in subject.examples]
     unknown = replace(subject, length=Length(96, "window"))
     assert not blocks("length", unknown, results)
-    assert blocks("length", replace(unknown, queries=replace(subject.queries, examples=long)), results) == {
+    assert blocks("length", unknown.with_queries(replace(subject.queries, examples=long)), results) == {
         "unknown-length"
     }
 
@@ -126,7 +131,7 @@ def test_effort_wants_room_under_the_limits_only_of_a_weaker_audit(subject, resu
     highest = max(getattr(attack.judged, figure).high for attack in results.attacks)
     tight = with_options(subject, limits={"auc": 0.9, "tpr": 0.9, figure: highest + 0.001})
     fewer = replace(results, references=results.references.model_copy(update={"count": 2}))
-    sampled = replace(tight, audited=replace(subject.audited, is_sampled_down=True))
+    sampled = with_audited(tight, replace(subject.audited, is_sampled_down=True))
     assert not blocks("effort", tight, results)
     assert blocks("effort", tight, fewer) == blocks("effort", sampled, results) == {"weaker-audit"}
     assert not blocks("effort", with_options(subject, limits={"auc": 0.9, "tpr": 0.9}), fewer)
@@ -158,7 +163,7 @@ def test_utility_warns_and_never_blocks(subject, results, low, found):
 
 @pytest.mark.parametrize(("gain", "found"), [(0, []), (1, ["risk-rose"])])
 def test_baseline_warns_and_never_blocks(subject, results, gain, found):
-    earlier = SimpleNamespace(attack={a.name: a for a in results.attacks}.get, run=SimpleNamespace(date="2025-01-01"))
-    subject, now = replace(subject, baseline=earlier), simulated(subject, gain)
+    earlier = SimpleNamespace(attacks=results.attacks, run=SimpleNamespace(date="2025-01-01"))
+    subject, now = subject.with_data(baseline=earlier), simulated(subject, gain)
     assert [finding.id for finding in answer("baseline", subject, now).findings] == found
     assert not blocks("baseline", subject, now)

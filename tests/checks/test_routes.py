@@ -9,8 +9,8 @@ from checks.helpers import copy_of, edit_json, install_plugin, opened, scan_safe
 from world import CLASSES, RARE, build_base, descend, finding_ids, fine_tune, notes, words_of, write_csv
 
 import ppaudit
-from ppaudit.audit.verdict import decided
 from ppaudit.formats.policy import Limits
+from ppaudit.reports.reasons import decided
 
 FEW_WORDS = words_of(["patient has and takes", *RARE[:500]])
 

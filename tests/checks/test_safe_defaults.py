@@ -14,14 +14,17 @@ from checks.helpers import blocks, opened, safe_options, scan_safe, simulated, s
 from world import RARE, build_base, finding_ids, fine_tune, notes, words_of, write_csv
 
 import ppaudit
-from ppaudit.attacks.decoding.changes import unread_parts
+from ppaudit.attacks.decoding.blocks import unread_parts
+from ppaudit.attacks.decoding.decode import Decoder
+from ppaudit.attacks.decoding.settings import FULL
 from ppaudit.attacks.weight_change import coverage
 from ppaudit.audit import pipeline
 from ppaudit.audit.sample import with_sample
-from ppaudit.audit.verdict import decided
 from ppaudit.models.folder import locate
 from ppaudit.models.publicity import base_origin
+from ppaudit.reports.reasons import decided
 from ppaudit.runtime.cache import Cache
+from ppaudit.targets.change import Change
 
 
 def files_with(world, members, non_members):
@@ -140,9 +143,9 @@ def test_attacks_that_were_not_judged_refute_nothing(world, cli):
 @pytest.mark.parametrize("saving", ["tokens", "members"])
 def test_a_decoder_that_saves_room_blocks_a_pass_and_is_run_in_full_first(world, saving, monkeypatch):
     whole = opened(world.model("shallow-safe"), **safe_options(world))
-    subject = with_sample(whole, None, 200 if saving == "members" else 1000)
+    subject = with_sample(whole, 200 if saving == "members" else 1000)
     if saving == "tokens":
-        subject = replace(subject, queries=replace(subject.queries, gradient_bytes=1e5))
+        subject = subject.with_queries(replace(subject.queries, gradient_bytes=1e5))
     assert "partly-decoded" in blocks("effort", subject, simulated(subject))
     in_full = pipeline._decoded_in_full(subject, Cache(Path("cache")))
     assert coverage(in_full).has_every_token
@@ -154,10 +157,16 @@ def test_a_decoder_that_saves_room_blocks_a_pass_and_is_run_in_full_first(world,
 def test_what_the_decoder_leaves_unread_is_known(world):
     base = transformers.AutoModelForCausalLM.from_pretrained(world.base("gpt2"))
     model = transformers.AutoModelForCausalLM.from_pretrained(world.base("gpt2"))
-    assert unread_parts(model, base, ()) == set()
+
+    def unread(settings=FULL):
+        change = Change(model, base)
+        return unread_parts(change, Decoder.of(change, settings).blocks)
+
+    assert unread() == set()
     for weight in model.parameters():
         weight.data += 0.01 * torch.randn_like(weight)
-    assert unread_parts(model, base, ()) == {"further layers", "the output table"}
+    assert unread() == {"the output table"}
+    assert unread(replace(FULL, matrices=1, weights_per_matrix=0)) == {"further layers", "the output table"}
 
 
 def test_training_in_bfloat16_is_decoded_as_well_as_in_float32(world):

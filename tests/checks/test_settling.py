@@ -10,9 +10,9 @@ from scipy import special
 from ppaudit.api.check import Adjustment
 from ppaudit.attacks.loss import ATTACK
 from ppaudit.audit.adjustment import attack_result
-from ppaudit.audit.verdict import decided, records_needed
 from ppaudit.formats.policy import RocLimits
 from ppaudit.reports import renderings
+from ppaudit.reports.reasons import decided, records_needed
 from ppaudit.stats.limits import corrected_tail
 from ppaudit.stats.roc import Roc
 

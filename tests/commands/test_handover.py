@@ -14,10 +14,10 @@ from scipy.stats import norm
 from world import RARE, fine_tune, make_keys, notes, write_csv
 
 import ppaudit
-from ppaudit.checks.releases import Exposure, gaussian
-from ppaudit.commands.protect import candidates
+from ppaudit.defenses.dp.composition import Exposure, gaussian
 from ppaudit.defenses.dp.head import PrivateHead
 from ppaudit.defenses.dp.noise import Randomness
+from ppaudit.defenses.protect.trials import Trials
 from ppaudit.formats.ledger import ledger_path, read_ledger
 from ppaudit.formats.stored import read_report
 from ppaudit.records.record import Record
@@ -71,7 +71,7 @@ def test_files_that_differ_in_one_person_differ_only_through_the_noisy_sums(worl
                     inner.setattr(Randomness, "noised", mechanism)
                     return train(self, training)
 
-            patch.setattr(candidates, "looser", lambda *_: [])
+            patch.setattr(Trials, "looser", lambda *_: [])
             patch.setattr(PrivateHead, "train", trained)
             others = write_csv(Path("others.csv"), [{"patient_id": at} | row for at, row in enumerate(notes(300, 1))])
             assert protect("out", rows, non_members=others, ledger="ledger.json").status == 0

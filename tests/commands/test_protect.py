@@ -6,7 +6,7 @@ import pytest
 import transformers
 from world import build_base, finding_ids, notes, words_of, write_csv
 
-from ppaudit.commands.protect import run
+from ppaudit.commands import protect as command
 from ppaudit.formats.digests import shipped_digests
 from ppaudit.formats.stored import read_any_report, read_report
 
@@ -56,7 +56,7 @@ def test_a_failing_scans_first_remedy_leads_to_a_release_that_verifies(world, cl
 
 def test_a_killed_run_resumes_with_the_same_noise_and_other_inputs_are_refused(world, cli, protect, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(run, "_audit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(command, "_audit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         assert protect().status == 2 and not Path("out/model").exists() and not Path("out/report.json").exists()
     trained = shipped_digests(Path("out/confidential/candidates/models/private-head"))
     assert protect().status == 0 and shipped_digests(Path("out/model")) == trained

@@ -9,7 +9,7 @@ from checks.helpers import install_plugin, scan_safe
 from world import flags, write_csv
 
 import ppaudit
-from ppaudit.commands.withdrawal import EARLIER
+from ppaudit.release.stale_reports import EARLIER
 
 
 def files_in(folder):

@@ -13,7 +13,7 @@ from checks.helpers import copy_of, scan_safe
 from huggingface_hub import ModelCard
 from world import make_keys
 
-from ppaudit.commands.withdrawal import PAGES
+from ppaudit.release.stale_reports import PAGES
 
 REPORT = "report/report.json"
 

@@ -8,8 +8,9 @@ import pytest
 from checks.helpers import copy_of, edit_json, scan_safe
 from world import write_csv
 
-from ppaudit.audit.verdict import REQUIRED_CHECKS, decided
 from ppaudit.formats.report import Report
+from ppaudit.reports.reasons import decided
+from ppaudit.verdict.judgement import REQUIRED_CHECKS
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from dp_accounting import dp_event, pld
+from opacus.accountants import PRVAccountant
 from scipy import stats
 
 from ppaudit.defenses.dp.accounting import Budget, epsilon_of
@@ -14,27 +14,28 @@ from ppaudit.stats.tradeoff import proving_mu, tradeoff
 from ppaudit.training.recipe import Recipe
 
 
-def googles(history):
-    accountant = pld.PLDAccountant()
-    for noise, rate, steps in history:
-        accountant.compose(dp_event.PoissonSampledDpEvent(rate, dp_event.GaussianDpEvent(noise)), steps)
-    return accountant
+def opacus_epsilon(history, delta):
+    """Its accountant has the method of Gopi et al. 2021, and shares no code with the one that sets the noise."""
+    accountant = PRVAccountant()
+    accountant.history = history
+    return accountant.get_epsilon(delta, eps_error=0.002)
 
 
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("epsilon", "batch_size"), [(1, 400), (8, 130), (2, 9000)])
-def test_epsilon_equals_googles_accountant(epsilon, batch_size):
+def test_epsilon_equals_that_of_opacus(epsilon, batch_size):
     account = Budget(epsilon, delta=1e-5).account_of_sgd(4000, Recipe(epochs=15, batch_size=batch_size))
-    theirs = googles(account.history).get_epsilon(1e-5)
+    theirs = opacus_epsilon(account.history, 1e-5) - 0.002  # it adds its error
     assert len(account.history) == 2 and 0.99 * epsilon < theirs < 1.0005 * epsilon
     assert epsilon_of(account, 1e-5) == pytest.approx(theirs, rel=0.02)
 
 
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("history", [[(3.6, 0.1, 150), (28, 1, 1)], [(0.7, 0.002, 1000)], [(1, 0.07, 200)]])
-def test_the_curve_is_the_one_that_googles_deltas_give(history):
-    epsilons, accountant, curve = np.linspace(0, 6, 241), googles(history), tradeoff(history)
-    deltas = np.array([accountant.get_delta(epsilon) for epsilon in epsilons])
-    for fpr in (0.001, 0.01, 0.1):
-        assert curve.at(fpr) == pytest.approx((np.exp(epsilons) * fpr + deltas).min(), rel=0.01)
+def test_the_curve_touches_the_lines_that_opacus_gives(history):
+    curve = tradeoff(history)
+    for delta in (1e-2, 1e-3, 1e-5):
+        assert curve.epsilon(delta) == pytest.approx(opacus_epsilon(history, delta), rel=0.01, abs=0.004)
 
 
 @pytest.mark.parametrize("mu", [0.05, 0.358, 2])

@@ -15,7 +15,7 @@ from ppaudit.defenses.federated.fedmed import FedMed
 from ppaudit.defenses.federated.fomaml import FirstOrderMaml
 from ppaudit.defenses.federated.one_shot import OneShot, fit_rule
 from ppaudit.defenses.federated.reptile import Reptile
-from ppaudit.models.ensemble import Ensemble
+from ppaudit.targets.ensemble import Ensemble
 from ppaudit.tasks.scoring import head_inputs, read_logits
 
 

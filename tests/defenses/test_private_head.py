@@ -10,7 +10,6 @@ from torch.nn.functional import normalize
 from world import CLASSES, notes, write_csv
 
 from ppaudit.commands.train import prepare
-from ppaudit.commands.training_inputs import from_base
 from ppaudit.defenses.dp import noisy_head
 from ppaudit.defenses.dp.head import PrivateHead
 from ppaudit.defenses.dp.noise import Randomness
@@ -19,6 +18,7 @@ from ppaudit.defenses.dp.spreading import Neighbourhood
 from ppaudit.formats.guarantee import Account
 from ppaudit.formats.options import TrainOptions
 from ppaudit.models.pooling import set_head
+from ppaudit.training.inputs import from_base
 
 ACCOUNT = Account(noise_multiplier=2.8, sampling_rate=1, steps=1, count=600)
 

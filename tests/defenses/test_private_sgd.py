@@ -10,7 +10,6 @@ from world import CONFIGS, FOUR, SPECIAL, WORDS, build_base, finding_ids, notes,
 
 import ppaudit
 from ppaudit.commands.train import prepare
-from ppaudit.commands.training_inputs import from_base
 from ppaudit.defenses.dp import accounting, sgd
 from ppaudit.defenses.dp.clipping import OPACUS_FAMILIES, without_record_gradients
 from ppaudit.defenses.dp.noise import Randomness
@@ -20,6 +19,7 @@ from ppaudit.defenses.dp.units import units_of
 from ppaudit.formats.guarantee import Account
 from ppaudit.formats.options import TrainOptions
 from ppaudit.records.record import Record
+from ppaudit.training.inputs import from_base
 from ppaudit.training.loop import frozen
 from ppaudit.training.recipe import Recipe
 
@@ -113,9 +113,9 @@ def one_step(training, network, batch, noise, clip, **settings):
         return flat(weight.grad for weight in optimizer.param_groups[0]["params"]) * 6
 
 
-@pytest.mark.parametrize("way", ["ghost", "hooks", "one-by-one"])
+@pytest.mark.parametrize("method", ["ghost", "hooks", "one-by-one"])
 @pytest.mark.parametrize("family", FOUR)
-def test_clipped_gradients_equal_a_loop_over_records(world, family, way):
+def test_clipped_gradients_equal_a_loop_over_records(world, family, method):
     training = world.training(family, 12)
     batch = [replace(e, ids=np.tile(e.ids, 1 + at % 2), types=None) for at, e in enumerate(training.examples)]
     network = training.fresh_network()
@@ -127,15 +127,15 @@ def test_clipped_gradients_equal_a_loop_over_records(world, family, way):
         slopes.append(flat(torch.autograd.grad(loss, weights)))
     clip = float(np.median([slope.norm() for slope in slopes]))
     expected = sum(slope * min(1, clip / slope.norm()) for slope in slopes)
-    assert (one_step(training, network, batch, 0.0, clip, way=way) - expected).norm() < 1e-4 * expected.norm()
+    assert (one_step(training, network, batch, 0.0, clip, method=method) - expected).norm() < 1e-4 * expected.norm()
 
 
-@pytest.mark.parametrize("way", ["ghost", "hooks", "one-by-one"])
-def test_an_empty_batch_gets_fresh_noise_of_the_right_size(world, way):
+@pytest.mark.parametrize("method", ["ghost", "hooks", "one-by-one"])
+def test_an_empty_batch_gets_fresh_noise_of_the_right_size(world, method):
     training = world.training(count=12)
-    first, second = (one_step(training, training.fresh_network(), [], 2.0, 0.5, way=way) for _ in range(2))
+    first, second = (one_step(training, training.fresh_network(), [], 2.0, 0.5, method=method) for _ in range(2))
     assert first.std() == pytest.approx(1.0, rel=0.01) and abs(np.corrcoef(first, second)[0, 1]) < 0.02
-    assert not one_step(training, training.fresh_network(), [], 0.0, 0.5, way=way).any()
+    assert not one_step(training, training.fresh_network(), [], 0.0, 0.5, method=method).any()
 
 
 def test_noise_is_normal_and_comes_from_the_operating_system(monkeypatch):
@@ -170,7 +170,7 @@ def test_canaries_catch_a_run_without_noise(world, cli, monkeypatch, honest):
     monkeypatch.setattr(sgd, "PrivateLoop", PrivateLoop if honest else noiseless)
     settings = {"epsilon": 1, "canaries": 400, "epochs": 8, "batch_size": 100, "learning_rate": 0.01, "out": "model"}
     ran = cli("train", "dp", "--no-freeze-embeddings", base=world.base("shallow"), members=world.few, **settings)
-    assert ran.status == 0 and "Training [" in ran.err
+    assert ran.status == 0 and "Training model on" in ran.err
     report = ppaudit.scan("model", **world.small("shallow", canaries="model.canaries.json"))
     assert report.privacy.recomputed_epsilon == pytest.approx(1, abs=0.02)
     assert ("epsilon-exceeded" not in finding_ids(report)) == (report.privacy.lower_bound <= 1) == honest

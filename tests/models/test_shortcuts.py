@@ -10,8 +10,8 @@ from ppaudit.models.batch import token_counts
 from ppaudit.models.devices import tokens_that_fit
 from ppaudit.models.fast.kernels import dropout
 from ppaudit.models.fast.packed import packable
-from ppaudit.models.lineage import touched_rows
 from ppaudit.models.weights import token_table
+from ppaudit.targets.lineage import touched_rows
 from ppaudit.tasks.classification import class_outputs
 from ppaudit.tasks.scoring import read_outputs
 from ppaudit.training.loop import TrainingLoop

@@ -18,7 +18,7 @@ from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.record import Turn
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.text import decode
+from ppaudit.runtime.text import text_of
 from ppaudit.tasks.chat import TEMPLATE, rendered
 
 
@@ -29,7 +29,7 @@ def read(name):
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")), st.integers(0, 3000))
 def test_valid_utf8_reads_as_utf8(text, padding):
     whole = "a plain line\n" * padding + text
-    assert decode(whole.encode()).text == whole
+    assert text_of(whole.encode()).text == whole
 
 
 @pytest.mark.parametrize("sign", ["≥65", "5 €", "a\u200bb", "±", "µg"])
@@ -49,7 +49,7 @@ def test_a_few_signs_survive_in_records_and_in_the_config(sign):
 )
 def test_other_encodings_are_refused_and_not_garbled(raw, cause):
     with pytest.raises(InputError, match=cause):
-        decode(raw)
+        text_of(raw)
 
 
 @pytest.mark.parametrize("codes", [("008", "038"), ("250", "250.0", "250.00"), ("008", "8"), ("0", "01", "1")])

@@ -14,7 +14,6 @@ from markdown_it import MarkdownIt
 from world import flags
 
 import ppaudit
-from ppaudit.audit.verdict import decided
 from ppaudit.checks import all_checks
 from ppaudit.formats.policy import Limits, ReleaseContext, RocLimits, Waiver
 from ppaudit.formats.report import Breakdown, Finding, Interval, People, Privacy, Subgroup, Threat
@@ -24,7 +23,10 @@ from ppaudit.reports.annex import annex_page
 from ppaudit.reports.card import card_metadata
 from ppaudit.reports.kinds import tests_by_kind as by_kind
 from ppaudit.reports.picture import hundred_people
-from ppaudit.reports.summary import CHECKS, summary_of
+from ppaudit.reports.reasons import decided
+from ppaudit.reports.summary import summary_of
+
+LABELS = {check.name: check.label for check in all_checks()}
 
 
 def said(report):
@@ -45,7 +47,7 @@ def test_the_first_screen_answers_in_plain_words(world, leaky_report):
         # The limit's five, the one by guessing, and one each in the key and on the scale.
         assert picture.count('r="5" fill="#a8201a"') == round(100 * rate.value) + 5 + 1 + 2
         assert (summary_of(report).ticks[0].status == "ok") == (answer == "Yes")
-    assert set(CHECKS) == {check.name for check in all_checks()}
+    assert len(set(LABELS.values())) == len(all_checks())
 
 
 def ticks(report):
@@ -58,8 +60,8 @@ def changed(report, **parts):
 
 def test_a_scan_of_the_folder_alone_ticks_nothing_that_takes_records(world):
     report = ppaudit.scan(world.model("shallow-safe"), base=world.base("shallow"))
-    assert "isn't known" in said(report) and ticks(report)[CHECKS["folder"]] == "not-run"
-    assert ticks(report)[CHECKS["weights"]] == "not-run"
+    assert "isn't known" in said(report) and ticks(report)[LABELS["folder"]] == "not-run"
+    assert ticks(report)[LABELS["weights"]] == "not-run"
 
 
 def test_a_proof_is_shown_only_while_it_stands(world, cli):

@@ -16,7 +16,7 @@ from rich.console import Console
 
 from ppaudit.formats.report import Finding
 from ppaudit.reports import checklist, markup, renderings, terminal
-from ppaudit.reports.page import Page, Section, Table
+from ppaudit.reports.page import Grid, Page, Section
 
 HOSTILE = '<script>document.title="hacked"</script> | ![x](http://example.org/x) [red]\x1b[2J $\\frac$ `a'
 
@@ -38,7 +38,7 @@ def page_with(text):
         [text],
         [text],
         [],
-        [Section(text, [f"A {text}", Table([text, "b"], [[text, "b"]])], brief=True)],
+        [Section(text, [f"A {text}", Grid([text, "b"], [[text, "b"]])], brief=True)],
     )
 
 

@@ -89,7 +89,7 @@ def test_the_tokens_and_the_loss_mask_are_those_of_trl(shape, template, settings
     trainer.train()
     trainer.save_model()
     files = {"members": written("a.jsonl", members), "non_members": written("b.jsonl", others), "base": base}
-    subject, _ = preflight("model", ScanOptions(**files))
+    subject = preflight("model", ScanOptions(**files))
     for example, row in zip(subject.encode(subject.members), trainer.train_dataset, strict=True):
         theirs = trainer.data_collator([row])
         assert example.ids.tolist() == theirs["input_ids"][0].tolist()

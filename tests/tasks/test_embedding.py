@@ -49,7 +49,7 @@ def test_a_trained_encoder_is_flagged_and_its_control_is_not(world, cli, columns
     model = trained(world.base(), rows := pairs(0, columns))
     members, others, more = (write_csv(Path(f"{seed}.csv"), pairs(seed, columns)) for seed in range(3))
     files = {"members": members, "non_members": others, "base": world.base()}
-    subject, _ = preflight("model", ScanOptions(**files))
+    subject = preflight("model", ScanOptions(**files))
     task, loss = subject.model.task, MultipleNegativesRankingLoss(model)
     with torch.no_grad():
         theirs = loss([model.preprocess([row[name] for row in rows[:32]]) for name in columns], None)

@@ -17,7 +17,6 @@ import ppaudit
 from ppaudit.audit.preflight import preflight
 from ppaudit.formats.options import ScanOptions
 from ppaudit.models.batch import Example
-from ppaudit.models.lineage import drift
 from ppaudit.records.labels import Classes
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.language import MASK_PASSES, SequenceToSequence, masking_turns
@@ -176,8 +175,8 @@ def test_a_fine_tuned_model_is_flagged_and_a_control_is_not(world, tmp_path, kin
     control = ppaudit.scan("model", **options | {"members": files["population"]}, references=0)
     assert control.verdict == "inconclusive" and control.attack("loss").auc.value < 0.6
 
-    subject, _ = preflight("model", ScanOptions(**options))
-    examples = subject.model.task.encode(subject.non_members[:12], subject.model.tokenizer, 64)
+    subject = preflight("model", ScanOptions(**options))
+    examples = subject.model.task.encode(subject.data.non_members[:12], subject.model.tokenizer, 64)
     with torch.no_grad():
         slow = [
             factor * network(**batch_of(tokenizer, [row])).loss.item() if factor else pseudo_loss(network, example)
@@ -219,7 +218,7 @@ def test_memorised_text_is_extracted(world, tmp_path, family, auto, batch_of):
 def test_only_the_completion_is_scored(world, tmp_path):
     base = build_base(tmp_path / "base", "gpt2", auto=tf.AutoModelForCausalLM)
     path = write_lines("a.jsonl", [{"prompt": "patient has", "completion": " hearta and lunga"}])
-    subject, _ = preflight(base, ScanOptions(members=path, non_members=path))
+    subject = preflight(base, ScanOptions(members=path, non_members=path))
     (example,) = subject.model.task.encode(subject.members, subject.model.tokenizer, 64)
     ids = torch.tensor(example.ids)[None].long()
     expected = subject.model.network(ids, labels=ids.masked_fill(torch.arange(5) < 2, -100)).loss.item()
@@ -270,7 +269,7 @@ def test_an_adapter_gets_adapters_as_references(world, cli):
 
 def test_windows_cover_a_long_record(world):
     rows = [{"text": " ".join(DRUGS[:30]), "label": "heart"}]
-    subject, _ = preflight(
+    subject = preflight(
         world.model("bert"), ScanOptions(members=write_csv(Path("a.csv"), rows), non_members=Path("a.csv"))
     )
     model, (example,) = subject.model, subject.model.task.encode(subject.members, subject.model.tokenizer, 12, stride=4)
@@ -304,6 +303,8 @@ def test_utility_equals_scikit_learns():
         (5, 5, "X"),
         (6, 6, "X"),
     }
+    assert entity_spans(["DRUG", "DRUG", "SIGN", "O"]) == {(0, 1, "DRUG"), (2, 2, "SIGN")}
+    assert entity_spans(["B_X-RAY", "L_X-RAY", "U_X-RAY"]) == {(0, 1, "X-RAY"), (2, 2, "X-RAY")}
 
 
 @pytest.mark.parametrize(
@@ -323,8 +324,8 @@ def test_providers_train_every_kind(world, cli, kind, provider):
     assert ran.status == 0, ran.err
     assert not auto.from_pretrained("model", output_loading_info=True)[1]["missing_keys"]
     options = ScanOptions(base=world.base(family), canaries="model.canaries.json", members=members, non_members=members)
-    model = preflight("model", options)[0].model
-    assert drift(model.network, model.base_network) > 0
+    model = preflight("model", options).model
+    assert model.weights().drift() > 0
 
 
 def test_a_model_that_shifts_its_own_targets_is_scored_as_transformers_scores_it():

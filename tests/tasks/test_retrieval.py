@@ -50,7 +50,7 @@ def test_captions_are_ranked_against_given_vectors_and_audited(world, cli):
         )
     assert report.utility["recall_at_10"] > 0.3
 
-    subject, pairs = preflight("model", ScanOptions(**files))[0], [(x, k) for x in range(8) for k in range(8) if x != k]
+    subject, pairs = preflight("model", ScanOptions(**files)), [(x, k) for x in range(8) for k in range(8) if x != k]
     hinges = (max(0, 0.2 - scores[x, x] + s) for x, k in pairs for s in (scores[x, k], scores[k, x]))
     ours = subject.model.task.losses(
         subject.model.network, subject.model.task.batch(subject.encode(subject.members[:8]))
@@ -59,7 +59,7 @@ def test_captions_are_ranked_against_given_vectors_and_audited(world, cli):
 
     def labels(name, rows, **options):
         given = ScanOptions(members=write_csv(Path(name), rows), non_members=name, **options)
-        return np.array([record.label for record in preflight("model", given)[0].members])
+        return np.array([record.label for record in preflight("model", given).members])
 
     stored = np.load("0.npy")
     for cell in (lambda row: json.dumps(row.tolist()), str):

@@ -8,7 +8,9 @@ from torch import Tensor
 
 # torch's default BLAS leaves AVX-512 unused on AMD processors; oneDNN, which ships with torch, doesn't.
 _ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-_MASK_BANK, _WORTH_ONEDNN, _WORTH_A_COPY = 1 << 22, 1 << 22, 512  # values; multiplications; and columns
+_MASK_BANK = 1 << 22  # values
+_WORTH_ONEDNN = 1 << 22  # multiplications
+_WORTH_A_COPY = 512  # columns
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:

@@ -75,7 +75,8 @@ class _Packing:
     """Tokens end to end, and the two tables that attention needs them in."""
 
     def __init__(self, lengths: Sequence[int]) -> None:
-        sizes, self.longest = np.array(lengths), max(lengths)
+        sizes = np.array(lengths)
+        self.longest = max(lengths)
         self.ragged = min(lengths) < self.longest
         self.filler = -sum(lengths) % _ROUND_TO if self.ragged else 0
         real = np.arange(self.longest) < sizes[:, None]
@@ -85,9 +86,12 @@ class _Packing:
         starts = _first_fit(lengths, self.longest)
         places = (starts[:, None] + np.arange(self.longest))[real]
         shape = (int(starts.max()) // self.longest + 1, self.longest)
-        sources, owners = np.zeros(shape, dtype=np.int64), np.full(shape, -1)
-        sources.flat[places], owners.flat[places] = np.arange(len(places)), np.repeat(np.arange(len(sizes)), sizes)
-        self.by_shared_row, self.places = torch.from_numpy(sources.ravel()), self.pack_ids([places])
+        sources = np.zeros(shape, dtype=np.int64)
+        owners = np.full(shape, -1)
+        sources.flat[places] = np.arange(len(places))
+        owners.flat[places] = np.repeat(np.arange(len(sizes)), sizes)
+        self.by_shared_row = torch.from_numpy(sources.ravel())
+        self.places = self.pack_ids([places])
         shared = shape[0] < len(sizes)
         self.shared_bias = _bias(owners[:, None, :, None] == owners[:, None, None] if shared else real[:, None, None])
 
@@ -109,7 +113,8 @@ def _bias(visible: Any) -> Tensor:
 
 def _first_fit(lengths: Sequence[int], width: int) -> Ints:
     """Where each record starts in a flattened table of rows of this width."""
-    used, starts = [0] * len(lengths), []
+    used = [0] * len(lengths)
+    starts = []
     for length in lengths:
         row = next(row for row, taken in enumerate(used) if taken + length <= width)
         starts.append(row * width + used[row])
@@ -118,7 +123,8 @@ def _first_fit(lengths: Sequence[int], width: int) -> Ints:
 
 
 def packed_forward(network: Any, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
-    family, heads = _FAMILIES[type(network).__name__], network.config.num_attention_heads
+    family = _FAMILIES[type(network).__name__]
+    heads = network.config.num_attention_heads
     packing = _Packing([len(example.ids) for example in examples])
     *inner, last = family.layers(network.base_model)
     tokens = _embed(network.base_model.embeddings, examples, packing, family)

@@ -1,0 +1,73 @@
+"""Every setting of the decoder."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DecodingSettings:
+    """A damping is added to a covariance's diagonal, as a multiple of its mean variance."""
+
+    # Which modules are read.
+
+    matrices: int = 4
+    """How many matrices of the layers are read, spread over the depth."""
+
+    weights_per_matrix: int = 500_000
+    """Where matrices are smaller than this, further ones are read until they have as many weights in all."""
+
+    outlier_distance: float = 3.0
+    """Adam moves all matrices about as far. One that went this many times as far as those chosen is read too."""
+
+    # Where gradients are taken: shares of the way from the base (0) to the trained weights (1).
+
+    path: tuple[float, ...] = (0.15, 1.0)
+    """For a model with a new head, which turns the gradients as it learns."""
+
+    path_for_few_weights: tuple[float, ...] = (0.05, 0.4, 0.8)
+    """The same where under `few_weights` are read. They had to go far, so the gradients turned more."""
+
+    few_weights: int = 1_000_000
+
+    path_without_new_head: tuple[float, ...] = (0.5,)
+    """The gradients then keep their direction, and one point describes the whole way."""
+
+    path_for_private_head: tuple[float, ...] = (0.4,)
+    """`train private-head` fits its head from a few sums, and not by a long descent."""
+
+    # K-FAC.
+
+    covariance_tokens: int = 60_000
+    """The covariances are estimated from an even sample of at most this many tokens."""
+
+    activation_damping: float = 0.01
+
+    backprop_damping: float = 1.0
+    """It is large, since training's dropout drowns the fine directions of the backprops."""
+
+    table_backprop_damping: float = 0.1
+    """In place of `backprop_damping`, for the table of token embeddings."""
+
+    change_damping: float = 0.1
+    """For the second whitening of a wide matrix, by the covariance of its own change."""
+
+    token_weight_power: float = 0.75
+    """An activation counts by this power of its backprop's norm, since a token with no gradient moved nothing."""
+
+    sketch_width: int = 192
+    """Random projections to this width give a whitened vector's norm to within a few percent."""
+
+    # The regression.
+
+    ridge: float = 0.1
+    """The penalty on the coefficients, with every gradient scaled to norm 1."""
+
+    solver_steps: int = 8
+    """Of conjugate gradients. Each reads all stored factors twice."""
+
+    row_space_damping: float = 0.1
+    """For both covariances in `row_space.py`."""
+
+
+FULL = DecodingSettings()
+# For a first look, from which only a fail is believed.
+QUICK = DecodingSettings(matrices=2, path=(0.4,), path_for_few_weights=(0.5,), covariance_tokens=20_000, solver_steps=4)

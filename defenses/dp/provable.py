@@ -1,0 +1,70 @@
+"""A private provider whose noise can be set to prove a policy's limits, so that `protect` can use it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from ppaudit.api.provider import Provider, Training
+
+if TYPE_CHECKING:
+    from ppaudit.formats.options import TrainOptions
+    from ppaudit.records.labels import Classes
+    from ppaudit.training.inputs import TrainingInputs
+
+Epsilon = Annotated[float | None, Field(gt=0, le=100, description="The privacy budget ε; lower is more private.")]
+Mu = Annotated[
+    float | None, Field(gt=0, le=5, description="The budget as Gaussian DP's μ; 0.357 meets default limits.")
+]
+Delta = Annotated[float | None, Field(gt=0, lt=1, description="δ.  [default: a tenth of 1/records, at most 1e-4]")]
+USUAL_LENGTH = 128  # tokens; sentence encoders were trained at it
+
+
+class Provable(Provider):
+    """The budget, and all that `protect` asks of a candidate."""
+
+    candidate_name: ClassVar[str]  # in its reports and folders
+    is_private: ClassVar[bool] = True
+    protects_people = True
+
+    epsilon: Epsilon = None
+    mu: Mu = None
+    delta: Delta = None
+
+    @model_validator(mode="after")
+    def _has_one_budget(self) -> Self:
+        if (self.epsilon is None) == (self.mu is None):
+            raise ValueError("give one budget: --epsilon, or --mu")
+        return self
+
+    @classmethod
+    def as_candidate(cls, mu: float) -> Self:
+        """With this budget, and settings that follow from no private record."""
+        return cls(mu=mu)
+
+    def candidate_inputs(self, options: TrainOptions, encoder: str | None, classes: Classes | None) -> TrainingInputs:
+        """What it starts from, given the user's `--base`, `--encoder` and classes."""
+        raise NotImplementedError
+
+    def within_steps(self, steps: int) -> Self:
+        """For a time budget. One that `trains_quickly` isn't asked."""
+        raise NotImplementedError
+
+    def stand_in(self, training: Training, left_out: Collection[int]) -> Any:
+        """A network that is trained alike without the people of these rows, on whom it can then be measured."""
+        from ppaudit.defenses.dp.units import units_of
+
+        units = units_of(training.examples, training.records)
+        rows = [row for unit in units if unit[0] not in left_out for row in unit]
+        examples = [training.examples[row] for row in rows]
+        records = [training.records[row] for row in rows]
+        return self.train(replace(training, examples=examples, records=records)).network
+
+    def without_records(self, training: Training) -> tuple[str, Any] | None:
+        """The best network that takes no private record, with its name. None where that would only guess."""
+        if not training.task.base_is_reference:
+            return None
+        return "the base alone", training.factory.untouched()

@@ -1,0 +1,49 @@
+"""Measuring a private head's noise: it must lie as far from the mean of fresh heads as each of those does."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.stats import median_abs_deviation
+from torch import Tensor
+
+from ppaudit.defenses.dp.noise import Randomness
+from ppaudit.defenses.dp.noisy_head import Problem, fit_head
+from ppaudit.formats.guarantee import Account
+from ppaudit.formats.report import Noise
+from ppaudit.runtime.arrays import Floats
+
+_REPLAYS = 24  # heads to compare with, and as many again for their mean
+_SURE = 5.0  # standard deviations of the log of a distance
+_LEAST_BELOW = 0.1
+_LEAST_ABOVE = 0.4
+
+
+def noise_in(weight: Tensor, problem: Problem, account: Account) -> Noise:
+    fresh = [fit_head(problem, account, Randomness([seed])).weight for seed in range(2 * _REPLAYS)]
+    heads = torch.stack([weight, *fresh]).flatten(1)
+    whole = _log_distances(heads)
+    ratio = math.exp(whole[0] - np.median(whole[1:]))
+    if _gap(whole) < -_LEAST_BELOW:
+        return Noise(ratio=ratio, status="less")
+    # A head's length follows one noisy number, so an honest one may be far too long. Its direction can't stray so.
+    if _gap(_log_distances(torch.nn.functional.normalize(heads))) > _LEAST_ABOVE:
+        return Noise(ratio=ratio, status="more")
+    return Noise(ratio=ratio, status="as-claimed")
+
+
+def _log_distances(heads: Tensor) -> Floats:
+    """Of the audited head and the first fresh ones, from the mean of the rest."""
+    mean = heads[_REPLAYS + 1 :].mean(dim=0)
+    distances = (heads[: _REPLAYS + 1] - mean).norm(dim=1) + 1e-9
+    return np.asarray(np.log(distances.double().numpy()))
+
+
+def _gap(logs: Floats) -> float:
+    """Of the first from the rest, or 0 where chance explains it. One wild head among those mustn't blind it."""
+    own = logs[0]
+    fresh = logs[1:]
+    gap = float(own - np.median(fresh))
+    is_far = abs(gap) > _SURE * median_abs_deviation(fresh, scale="normal")
+    is_outside = not fresh.min() <= own <= fresh.max()
+    return gap if is_far and is_outside else 0.0

@@ -1,1 +1,0 @@
-"""`ppaudit protect`: from private records to a model that passes by proof."""

@@ -1,0 +1,1 @@
+"""The demo, and the synthetic notes that it and the tutorial use."""

@@ -1,0 +1,1 @@
+"""What is handed over: the report's folder, signatures, the model card, the ledger, and verifying them."""

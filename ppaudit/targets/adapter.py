@@ -1,0 +1,125 @@
+"""A PEFT adapter. It answers merged into its base, and its change of the weights is read from its own factors."""
+
+import json
+import warnings
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from ppaudit.models.folder import ModelFolder
+from ppaudit.models.loading import refuse_unfilled
+from ppaudit.models.weights import State
+from ppaudit.runtime.errors import InputError
+
+_MERGEABLE = ("LORA", "IA3", "LOHA", "LOKR", "OFT")
+_NOT_SETTINGS = ("base_model_name_or_path", "auto_mapping", "revision", "megatron_config", "megatron_core")
+
+
+class LowRank(NamedTuple):
+    """LoRA's change of one matrix, `up @ down`."""
+
+    up: Tensor  # outputs by rank, with LoRA's scaling
+    down: Tensor  # rank by inputs
+
+
+def adapter_settings(folder: ModelFolder) -> dict[str, Any]:
+    stored = folder.json("adapter_config.json")
+    if stored.get("peft_type") not in _MERGEABLE:
+        raise InputError(f"{folder.name}: only adapters that merge into their base work ({', '.join(_MERGEABLE)}).")
+    # peft imports the module that the megatron keys name, so a folder's word is never taken for them.
+    return {key: value for key, value in stored.items() if key not in _NOT_SETTINGS} | {"inference_mode": False}
+
+
+def low_rank_factors(network: Any) -> dict[str, LowRank]:
+    """By the names that the modules have once merged. Empty unless the network carries a plain LoRA."""
+    if not hasattr(network, "peft_config"):
+        return {}
+    factors = {}
+    for name, module in network.get_base_model().named_modules():
+        is_lora = "default" in getattr(module, "lora_A", ())
+        # A variant such as DoRA also rescales the base's weight, so its change has full rank.
+        if is_lora and not module.lora_variant:
+            up = module.scaling["default"] * module.lora_B["default"].weight
+            factors[name] = LowRank(up.detach().cpu(), module.lora_A["default"].weight.detach().cpu())
+    return factors
+
+
+def merged(network: Any) -> Any:
+    """The plain network that answers alike. One with no adapter is returned as it is."""
+    if not hasattr(network, "peft_config"):
+        return network
+    inner = network.get_base_model()
+    tables = (inner.get_input_embeddings(), inner.get_output_embeddings())
+    if any(hasattr(table, "base_layer") or hasattr(table, "original_module") for table in tables):
+        _untie(inner)
+    with warnings.catch_warnings(action="ignore"):
+        return network.merge_and_unload()
+
+
+def _untie(network: Any) -> None:
+    """Merging into a weight that two layers share would change both, where the adapter changes one."""
+    holders = [module for module in network.modules() if module._parameters.get("weight") is not None]
+    uses = Counter(id(module.weight) for module in holders)
+    shared = [module for module in holders if uses[id(module.weight)] > 1]
+    for module in shared:
+        module.weight = torch.nn.Parameter(module.weight.detach().clone())
+    network.config.tie_word_embeddings = False
+
+
+def adapter_state(folder: ModelFolder) -> State:
+    path = next(iter(folder.weight_files()), None)
+    try:
+        if path is None:
+            raise OSError
+        state: State = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        return dict(state)
+    except Exception:  # each format's reader raises its own errors
+        raise InputError(f"{folder.name}: adapter_model.safetensors is missing, damaged or unsafe.") from None
+
+
+def fill_adapter(network: Any, state: State, name: str, random_in_base: list[str]) -> list[str]:
+    """Returns the tensors that the network has no place for. What the base lacks, the adapter must hold."""
+    import peft
+
+    expected = peft.get_peft_model_state_dict(network, save_embedding_layers=False)
+    supplied = {key.removeprefix("base_model.model.") for key in state}
+    missing = [key for key, weight in expected.items() if key not in state or state[key].shape != weight.shape]
+    refuse_unfilled(name, missing + [key for key in random_in_base if key not in supplied], [])
+    return list(peft.set_peft_model_state_dict(network, dict(state)).unexpected_keys)
+
+
+def faithfully_merged(network: Any, name: str) -> Any:
+    """What is audited must give the logits that the recipient gets."""
+    unmerged = _answers(network)
+    with suppress(NotImplementedError, ValueError):
+        network = merged(network)
+        if torch.allclose(unmerged, _answers(network), atol=2e-3 * float(unmerged.std()) + 1e-5, rtol=1e-3):
+            return network
+    raise InputError(f"{name}: merged into its base, the adapter answers otherwise. Merge it yourself, and ship that.")
+
+
+def copy_adapter(folder: ModelFolder, draft: Path, base_name: str | None, unused: Collection[str]) -> None:
+    """Write its tensors, less the `unused` ones, and its settings with no local path."""
+    stray = {name.replace(".default.", ".") for name in unused}
+    state = {name: weight.contiguous() for name, weight in adapter_state(folder).items() if name not in stray}
+    save_file(state, draft / "adapter_model.safetensors")
+    settings = adapter_settings(folder)
+    settings["base_model_name_or_path"] = base_name
+    settings["inference_mode"] = True
+    settings["revision"] = folder.json("adapter_config.json").get("revision")
+    (draft / "adapter_config.json").write_text(json.dumps(settings))
+
+
+@torch.no_grad()
+def _answers(network: Any) -> torch.Tensor:
+    ids = torch.randint(network.config.vocab_size, (1, 16), generator=torch.Generator().manual_seed(0))
+    ids[0, -1] = network.config.eos_token_id if network.config.is_encoder_decoder else ids[0, -1]
+    decoding = {"decoder_input_ids": ids} if network.config.is_encoder_decoder else {}
+    answers: torch.Tensor = network.eval()(input_ids=ids, attention_mask=torch.ones_like(ids), **decoding)[0]
+    return answers

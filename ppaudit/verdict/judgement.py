@@ -1,0 +1,220 @@
+"""The one place where a verdict is decided.
+
+Any failure makes it a fail. Otherwise any doubt makes it inconclusive. Only with neither does it pass, so every
+condition of a pass stands here as the doubt that its absence raises.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ppaudit.formats.policy import Kind
+from ppaudit.formats.report import ESTIMATE, AttackResult, CheckResult, Finding, Report, Threat, Verdict
+from ppaudit.verdict.limits import attack_is_over, attack_is_under, is_under, threat_is_under, threat_seems_over
+from ppaudit.verdict.required import could_be_tried, was_tested
+from ppaudit.verdict.standing import CLEARED, check_status, exceeds_a_limit, standing_proof
+
+# A report that lists checks can't pass without each of these. A later check isn't added, since older reports lack it.
+REQUIRED_CHECKS = {
+    "base",
+    "controls",
+    "coverage",
+    "effort",
+    "epsilon",
+    "folder",
+    "length",
+    "manifest",
+    "members",
+    "references",
+    "tokenizer",
+    "weights",
+}
+
+
+class Cause(Enum):
+    """What stands against a pass. Each comment names the field of the `Ground` that has the particulars."""
+
+    # Failures.
+    ATTACKS_OVER = auto()  # attacks
+    PEOPLE_OVER = auto()  # attacks, on each person's pooled records
+    SUBGROUPS_OVER = auto()  # names
+    THREAT_OVER = auto()  # threat
+    CHECK_FAILED = auto()  # check
+    # A failure where its severity is high, and a doubt where it blocks a pass.
+    FINDING = auto()  # finding
+    # Doubts.
+    NO_RECORDS = auto()
+    ONLY_AN_ESTIMATE = auto()
+    CHECKS_NOT_OK = auto()  # names
+    ATTACKS_UNSETTLED = auto()  # attacks
+    PEOPLE_UNSETTLED = auto()
+    SUBGROUPS_UNSETTLED = auto()  # count
+    THREAT_SEEMS_OVER = auto()  # threat
+    THREAT_LIMIT_UNSHOWN = auto()  # names, of one threat
+    KIND_UNTESTED = auto()  # kind
+    PROOF_OVER_LIMITS = auto()
+    CONFIDENTIAL_DOUBT = auto()  # the report that may be handed over doesn't say which
+
+
+@dataclass(frozen=True)
+class Ground:
+    """One reason against a pass, as the parts of the report that show it."""
+
+    cause: Cause
+    attacks: Sequence[AttackResult] = ()
+    names: Sequence[str] = ()
+    count: int = 0
+    threat: Threat | None = None
+    finding: Finding | None = None
+    check: CheckResult | None = None
+    kind: Kind | None = None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    failures: Sequence[Ground]
+    doubts: Sequence[Ground]
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.failures:
+            return "fail"
+        return "inconclusive" if self.doubts else "pass"
+
+    def doubts_for(self, *causes: Cause) -> bool:
+        return any(doubt.cause in causes for doubt in self.doubts)
+
+
+def judge(report: Report) -> Judgement:
+    """The report's own `verdict`, and its words, play no part."""
+    return Judgement(list(_failures(report)), list(_doubts(report)))
+
+
+def _open_findings(report: Report) -> list[Finding]:
+    return [finding for finding in report.findings if not finding.waiver]
+
+
+def _failures(report: Report) -> Iterator[Ground]:
+    limits = report.limits
+    over = [attack for attack in report.attacks if attack_is_over(attack, limits)]
+    if over:
+        yield Ground(Cause.ATTACKS_OVER, attacks=over)
+
+    by_person = report.people.attacks if report.people else []
+    over = [attack for attack in by_person if attack_is_over(attack, limits.person or limits)]
+    if over:
+        yield Ground(Cause.PEOPLE_OVER, attacks=over)
+
+    groups = [group.name for part in report.breakdowns for group in part.groups if group.status == "over"]
+    if groups:
+        yield Ground(Cause.SUBGROUPS_OVER, names=groups)
+
+    for threat in report.threats:
+        if threat.status == "over":
+            yield Ground(Cause.THREAT_OVER, threat=threat)
+
+    for finding in _open_findings(report):
+        if finding.severity == "high":
+            yield Ground(Cause.FINDING, finding=finding)
+
+    # A check fails by a high finding, so this only adds something where that finding is withheld or was removed.
+    if report.withheld or all(finding.severity != "high" for finding in report.findings):
+        for check in reversed(report.checks):  # the last of a withheld report's says most
+            if check.status == "failed":
+                yield Ground(Cause.CHECK_FAILED, check=check)
+
+
+def _doubts(report: Report) -> Iterator[Ground]:
+    blocking = [finding for finding in _open_findings(report) if finding.blocks_pass]
+    for finding in blocking:
+        yield Ground(Cause.FINDING, finding=finding)
+    # A blocking finding rules a pass out already. The doubts that merely follow from one aren't listed again.
+    is_blocked = bool(blocking)
+    if report.basis == "proof":
+        yield from _doubts_of_a_proof(report, is_blocked)
+    elif report.data is None and report.threats_named([ESTIMATE]):
+        yield Ground(Cause.ONLY_AN_ESTIMATE)
+    elif report.data is None or not report.attacks:
+        yield Ground(Cause.NO_RECORDS)
+    else:
+        yield from _doubts_of_attacks(report, is_blocked)
+
+
+def _checks_not_cleared(report: Report) -> set[str]:
+    """Silence is not ok: a required check that the report lacks is among them."""
+    cleared = {check.id for check in report.checks if check.status in CLEARED}
+    return (REQUIRED_CHECKS | {check.id for check in report.checks}) - cleared
+
+
+def _doubts_of_a_proof(report: Report, is_blocked: bool) -> Iterator[Ground]:
+    """A proof bounds every attack, so one that is merely unsettled raises no doubt."""
+    not_ok = _checks_not_cleared(report)
+    not_ok |= {name for name in ("proof", "epsilon") if check_status(report, name) != "ok"}
+    if report.withheld and check_status(report, "measurements") not in CLEARED:
+        yield Ground(Cause.CONFIDENTIAL_DOUBT)
+    elif not is_blocked and (not_ok or report.provisional):
+        yield Ground(Cause.CHECKS_NOT_OK, names=sorted(not_ok) or ["references"])
+    if report.proof is None or not report.proof.within(report.limits):
+        yield Ground(Cause.PROOF_OVER_LIMITS)
+    if not report.withheld:  # there, the check "measurements" answers for these
+        yield from _unmet_requirements(report)
+
+
+def _doubts_of_attacks(report: Report, is_blocked: bool) -> Iterator[Ground]:
+    limits = report.limits
+    # The earliest stored reports have neither checks nor corrected bounds. Any other must have its checks.
+    is_from_before_checks = not report.checks and not any(attack.corrected for attack in report.attacks)
+    not_ok = set() if is_from_before_checks else _checks_not_cleared(report)
+    if not is_blocked and (not_ok or report.provisional or report.references is None):
+        yield Ground(Cause.CHECKS_NOT_OK, names=sorted(not_ok) or ["references"])
+
+    unsettled = [attack for attack in report.attacks if not attack_is_under(attack, limits)]
+    if is_blocked:
+        unsettled = [attack for attack in unsettled if attack.status != "not-judged"]
+    if unsettled:
+        yield Ground(Cause.ATTACKS_UNSETTLED, attacks=unsettled)
+
+    # Without limits of their own for people, the check "people" raises this doubt.
+    if limits.person and report.people:
+        hold = all(is_under(attack, limits.person) for attack in report.people.attacks)
+        if report.people.verdict != "pass" or not hold:
+            yield Ground(Cause.PEOPLE_UNSETTLED)
+
+    for part in report.breakdowns:
+        if part.by == "slice" and limits.subgroup:
+            held = sum(group.status == "under" and is_under(group, limits.subgroup) for group in part.groups)
+            unshown = part.left_out + len(part.groups) - held
+            if unshown:
+                yield Ground(Cause.SUBGROUPS_UNSETTLED, count=unshown)
+
+    # A threat with a default limit only has to look harmless. One that the policy names must be shown to be.
+    for threat in report.threats:
+        if threat_seems_over(threat):
+            yield Ground(Cause.THREAT_SEEMS_OVER, threat=threat)
+    yield from _unmet_requirements(report)
+
+
+def _unmet_requirements(report: Report) -> Iterator[Ground]:
+    """Of the policy's limits on named threats, and of the kinds of attack that it wants tested."""
+    for name, limit in report.limits.threats.items():
+        if not any(threat_is_under(threat, limit) for threat in report.threats_named([name])):
+            yield Ground(Cause.THREAT_LIMIT_UNSHOWN, names=[name])
+    for kind in report.limits.require:
+        if could_be_tried(report, kind) and not was_tested(report, kind):
+            yield Ground(Cause.KIND_UNTESTED, kind=kind)
+
+
+def is_too_close(report: Report) -> bool:
+    """Whether some attack isn't shown to be under the limits, with no proof to make up for that."""
+    return not standing_proof(report) and any(attack.status != "under" for attack in report.attacks)
+
+
+def status_of_limits(report: Report) -> str:
+    """The limits alone, whatever the checks say. It has a check's status, since the first screen lists it as one."""
+    if exceeds_a_limit(report):
+        return "failed"
+    if not (report.attacks or standing_proof(report)):
+        return "not-run"
+    further = (Cause.PEOPLE_UNSETTLED, Cause.SUBGROUPS_UNSETTLED, Cause.THREAT_SEEMS_OVER, Cause.THREAT_LIMIT_UNSHOWN)
+    is_open = is_too_close(report) or judge(report).doubts_for(*further)
+    return "blocked" if is_open or check_status(report, "releases") == "blocked" else "ok"
