@@ -4,7 +4,7 @@ import runpy
 
 def test_the_tables_of_attacks_and_checks_are_those_of_the_code(repository):
     rewritten = runpy.run_path(str(repository / "docs/tables.py"))["rewritten"]
-    for name, row in {"attacks.md": "[`weight-change`]", "reports.md": "`training-data` (fails)"}.items():
+    for name, row in {"attacks.md": "[`weight-change`]", "reports.md": "`distribution-shift`"}.items():
         page = (repository / "docs" / name).read_text()
         assert row in page and rewritten(page) == page, "Run `make docs`."
 

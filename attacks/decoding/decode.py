@@ -20,7 +20,6 @@ from ppaudit.attacks.decoding.row_space import share_in_row_space
 from ppaudit.attacks.decoding.settings import FULL, DecodingSettings
 from ppaudit.attacks.decoding.store import BYTES_PER_VALUE, FactorStore
 from ppaudit.models.batch import Examples, all_windows
-from ppaudit.models.pooling import MEAN_POOLED
 from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.runtime.progress import portion, tracked
 from ppaudit.targets.change import Change
@@ -71,7 +70,7 @@ class Decoder:
     @property
     def path(self) -> tuple[float, ...]:
         """The shares of the way from the base to the trained weights at which gradients are taken."""
-        if self._reads_only_the_head and getattr(self.change.network.config, MEAN_POOLED, False):
+        if self._reads_only_the_head and self.change.has_private_head:
             return self.settings.path_for_private_head
         if not self.change.new_layers:
             return self.settings.path_without_new_head

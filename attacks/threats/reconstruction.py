@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -40,6 +41,7 @@ from ppaudit.targets.change import Change
 
 _BATCH = 8  # records in an update
 _UPDATES = 12  # for each figure
+_TRIAL_UPDATES = 4
 _GRADIENT_TRIES = 60
 _MOST_KNOWN = 1000
 
@@ -86,9 +88,22 @@ class Server:
         # Where every row moves, through noise or a tied head, only those that stand far out count.
         moved = set(np.flatnonzero(norms > usual + 10 * np.median(np.abs(norms - usual))).tolist())
         moved -= set(self.subject.model.tokenizer.all_special_ids)
-        if usual == 0:
-            return moved or self.likely_tokens(size, self.likeness(update))
-        return moved | self.likely_tokens(size)
+        if usual > 0:
+            return moved | self.likely_tokens(size)
+        return moved or self.likely_tokens(size, self.likeness(update) if self.likeness_helps else None)
+
+    @cached_property
+    def likeness_helps(self) -> bool:
+        """Tried on updates of the server's own texts. Where texts share few words, it does worse than the commonest."""
+        client = federation_of(self.subject).replace(epochs=1, batch_size=_BATCH, freeze_embeddings=True)
+        gain = 0.0
+        for seed, start in enumerate(range(0, len(self.known) // 2, _BATCH)[:_TRIAL_UPDATES]):
+            batch = self.known[start : start + _BATCH]
+            server = replace(self, known=[*self.known[:start], *self.known[start + _BATCH :]])
+            likeness = server.likeness(self.update(client, batch, seed))
+            gain += f1(server.likely_tokens(_BATCH, likeness), self.words(batch))
+            gain -= f1(server.likely_tokens(_BATCH), self.words(batch))
+        return gain > 0
 
     def likeness(self, update: State) -> Floats | None:
         """How much each known text's gradient explains of the layers' update, where no row moved."""

@@ -8,8 +8,10 @@ from ppaudit.api.attack import Attack
 from ppaudit.api.check import Adjustment
 from ppaudit.api.subject import Subject
 from ppaudit.audit.adjustment import Curves, attack_result
-from ppaudit.formats.report import People, Verdict
+from ppaudit.formats.policy import RocLimits
+from ppaudit.formats.report import USUAL_RECORDS, AttackResult, People, Verdict
 from ppaudit.records.audit_set import MIN_RECORDS
+from ppaudit.reports.more_records import records_needed
 from ppaudit.stats.by_person import by_person
 from ppaudit.stats.roc import Roc
 
@@ -47,7 +49,13 @@ def audit_people(subject: Subject, attacks: Sequence[Attack], raw: Curves, adjus
     reasons = {
         "fail": "An attacker who pools a person's records can tell whether they were in training.",
         "pass": "No attack on a person's pooled records is above the limits.",
-        "inconclusive": doubt
-        or f"{min(members, outsiders):,} people in each set don't settle it: a pass takes 500 or more.",
+        "inconclusive": doubt or _too_few(results, limits, int(min(members, outsiders))),
     }
     return People(verdict=verdict, reason=reasons[verdict], members=members, non_members=outsiders, attacks=results)
+
+
+def _too_few(results: Sequence[AttackResult], limits: RocLimits, people: int) -> str:
+    if people < USUAL_RECORDS:
+        return f"{people:,} people in each set don't settle it: a pass takes {USUAL_RECORDS} or more."
+    needed, verdict = records_needed(results, limits, people)
+    return f"{people:,} people in each set don't settle it: if the figures hold, {verdict} takes about {needed:,}."

@@ -25,9 +25,11 @@ def run(subject: Subject, results: Results) -> Answer:
         f"There is a shift between members and non-members: the {control.name} control tells them apart without the"
         f" model (AUC {control.auc.value:.2f}), which raw figures partly measure. Attacks are judged {adjustment.how}."
     )
-    kind = warning if adjustment.kept is not None and adjustment.kept.mean() >= 0.5 else blocker
     remedy = "Draw members and non-members at random from one source, as `ppaudit split` does."
-    return Answer(message, [kind("distribution-shift", message, remedy), *findings])
+    most_are_matched = adjustment.kept is not None and adjustment.kept.mean() >= 0.5
+    if most_are_matched:
+        return Answer(message, [warning("distribution-shift", message, remedy), *findings])
+    return Answer(message, [blocker("distribution-shift", message, remedy), *findings])
 
 
 CHECK = Check(

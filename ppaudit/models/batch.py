@@ -51,7 +51,7 @@ class Batch:
     pad_id: int
     device: str = "cpu"
     pad_left: bool = False
-    plain: bool = False  # take no shortcut: call the model as transformers does
+    plain: bool = False  # call the model's own forward pass, with no packing and no skipped logits
 
     def padded(self, rows: Sequence[Array], filler: int) -> torch.Tensor:
         table = np.full((len(rows), max(map(len, rows))), filler, dtype=np.int64)

@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from ppaudit.models.loading import quietly
+from ppaudit.models.pooling import MEAN_POOLED
 from ppaudit.models.rows import touched_rows
 from ppaudit.models.weights import token_table
 from ppaudit.runtime.arrays import Bools
@@ -61,6 +62,11 @@ class Change:
             if not torch.equal(after, before) and torch.cosine_similarity(after, before, dim=0) < _NEW_HEAD_COSINE:
                 found.append(name)
         return found
+
+    @property
+    def has_private_head(self) -> bool:
+        """Whether its head was fitted from a few noisy sums, as `train private-head` does."""
+        return bool(getattr(self.network.config, MEAN_POOLED, False))
 
     def trained_matrix(self, name: str) -> Tensor:
         return _as_outputs_by_inputs(self.network.get_submodule(name))

@@ -77,6 +77,20 @@ def test_reconstruction_and_its_defences(world, cli):
     assert found["word order, from 1 record"].result.low > 3 * found["word order, from 1 record"].baseline
 
 
+def test_frozen_embeddings_still_give_away_words_where_texts_come_in_families(world, cli):
+    generator = random.Random(0)
+    families = world.rows["population"][:40]
+    files = {}
+    for name, words in (("members", RARE[:200]), ("non_members", RARE[200:400])):
+        rows = [generator.choice(families) for _ in words]
+        rows = [row | {"text": f"{row['text']} {word} and {word}"} for row, word in zip(rows, words, strict=True)]
+        files[name] = write_csv(Path(f"{name}.csv"), rows)
+    cli("train", "federated", base=world.base("shallow"), members=files["members"], rounds=1, out="model")
+    report = ppaudit.scan("model", **world.small("shallow", **files, threats="reconstruction"))
+    frozen = details(by_name(report)["reconstruction"])["tokens, frozen embeddings"]
+    assert frozen.result.low > frozen.baseline + 0.1
+
+
 def poisoned(world, **settings):
     """The clients start from a model that knows the task, so a few rounds are enough."""
     base, members = world.model("shallow-safe"), write_csv(Path("members.csv"), world.rows["members"][:480])

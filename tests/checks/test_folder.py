@@ -22,9 +22,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from world import CLASSES, WORDS, build_base, new_tokenizer, notes
 
+from ppaudit.api.subject import Sample
 from ppaudit.checks import run_checks
 from ppaudit.models.folder import locate
-from ppaudit.records.audit_set import AuditSet
 from ppaudit.records.record import Record
 
 SENTENCES = [row["text"] for row in notes(400, seed=7)]
@@ -39,8 +39,8 @@ PEOPLE = [f"MRN-77{at:03}" for at in range(len(TEXTS))]
 def shipped(subject):
     folder = copy_of(subject.model.folder.root)
     records = [Record(text, group=person) for text, person in zip(TEXTS, PEOPLE, strict=True)]
-    sets = {"members": records[: len(MEMBERS)], "non_members": records[len(MEMBERS) :], "audited": AuditSet()}
-    return replace(subject, model=replace(subject.model, folder=locate(folder)), **sets)
+    subject = subject.with_data(members=records[: len(MEMBERS)], non_members=records[len(MEMBERS) :])
+    return replace(subject, model=replace(subject.model, folder=locate(folder)), sample=Sample())
 
 
 def put(name, content):
@@ -211,7 +211,7 @@ def test_an_ordinary_trainer_output_is_ok(world):
 @pytest.mark.parametrize(("family", "head"), [("bert", "MaskedLM"), ("gpt2", "CausalLM"), ("t5", "Seq2SeqLM")])
 def test_an_ordinary_saved_model_is_ok(shipped, family, head):
     folder = build_base(Path(family), family, auto=getattr(transformers, f"AutoModelFor{head}"))
-    subject = replace(opened(folder), members=shipped.members)
+    subject = opened(folder).with_data(members=shipped.members)
     assert not blocks("folder", subject) and not blocks("weights", subject) and not blocks("tokenizer", subject)
 
 

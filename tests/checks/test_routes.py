@@ -117,11 +117,12 @@ def test_a_causal_model_shows_its_whole_length_and_its_last_token_is_no_finding(
 
 
 def test_a_plugin_that_does_not_declare_references_is_scored_again_with_them(world, tmp_path, monkeypatch):
-    score = "lambda e: (np.arange(len(e.lengths)) < len(e.lengths) / 2) * len(e.references)"  # members come first
-    Path("late.py").write_text(f"import numpy as np, ppaudit\nATTACK = ppaudit.Attack('late', 'x', {score})")
+    score = "lambda evidence: evidence.target.outputs.margin * len(evidence.references)"
+    Path("late.py").write_text(f"import ppaudit\nATTACK = ppaudit.Attack('late', 'x', {score})")
     install_plugin(tmp_path, monkeypatch, attacks="late:ATTACK")
     options = world.small("shallow", references=2, max_records=30, epochs=1, learning_rate=1e-3, out="report")
-    assert ppaudit.scan(world.model("shallow"), **options, cache="cache").attack("late").auc.value == 1
+    report = ppaudit.scan(world.model("shallow"), **options, cache="cache")
+    assert report.attack("late").auc.value == report.attack("loss").auc.value > 0.6
 
 
 def test_a_model_trained_in_blocks_is_not_judged_by_each_first_block():

@@ -36,6 +36,13 @@ def test_every_help_has_an_example(cli, words):
     assert "\\[" not in ran.out
 
 
+@pytest.mark.parametrize(("command", "usual"), [("scan", "--non-members"), ("protect", "--min-utility")])
+def test_help_starts_with_the_few_usual_options(cli, command, usual):
+    first_group = cli(command, "--help").out.partition("Usual options:")[2].partition("\n\n")[0]
+    listed = re.findall(r"^  (--[\w-]+)", first_group, re.MULTILINE)
+    assert {"--members", "--base", "--out", usual} <= set(listed) and len(listed) < 10
+
+
 def test_a_reader_that_stops_early_does_not_cost_the_verdict(world):
     reading, writing = os.pipe()
     os.close(reading)
@@ -95,7 +102,7 @@ def test_unwritable_places_keep_the_earlier_report(world, cli):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
     )
     assert full.returncode == 2 and os.strerror(errno.EFBIG) in full.stderr
-    assert [path.name for path in Path("report").iterdir()] == ["before-unfinished-scan"]
+    assert {path.parent.name for path in Path("report").rglob("*") if path.is_file()} == {"before-unfinished-scan"}
     assert before == {path.name: path.read_bytes() for path in Path("report/before-unfinished-scan").iterdir()}
 
 
@@ -122,25 +129,35 @@ def test_without_the_hub_a_name_is_a_clear_error(cli):
     assert ran.status == 2 and "the hub didn't supply it" in ran.err
 
 
-def test_a_plugin_adds_an_attack_and_a_provider_and_no_connection_is_opened(world, repository, tmp_path):
+def test_a_plugin_adds_each_kind_in_one_file_and_no_connection_is_opened(world, repository, tmp_path):
     """One process serves both, since each needs a fresh one."""
     source = shutil.copytree(repository / "examples/plugin", tmp_path / "source")
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", "site", str(source)]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    training = {"base": world.base(), "members": world.few, "epochs": 1, "learning_rate": 5e-3, "out": "model"}
+    training = {"base": world.base(), "members": world.few, "epochs": 1, "learning_rate": 5e-3}
+    Path("trusting.toml").write_text("trust_declared_dp = true")
+    commands = [
+        ["train", "wise-ft", *flags(training | {"out": "model"})],
+        ["scan", "model", *flags(world.small(references=2, threats="certain-labels"))],
+        ["train", "dp-top", *flags(training | {"epsilon": 0.5, "out": "private"})],
+        ["scan", "private", *flags(world.small(out="doubted"))],
+        ["scan", "private", *flags(world.small(out="trusted", config="trusting.toml"))],
+    ]
     code = f"""
 import os, sys
 network = ("socket.connect", "socket.getaddrinfo", "socket.sendto")
 sys.addaudithook(lambda event, _: os._exit(9) if event in network else None)
 del os.environ["HF_HUB_OFFLINE"]
 from ppaudit.cli.main import main
-main({["train", "wise-ft", *flags(training)]})
-sys.exit(main({["scan", "model", *flags(world.small(references=2))]}))
+print([main(words) for words in {commands}])
 """
     ran = python(code, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
-    assert ran.returncode == 1, ran.stderr
+    assert ran.stdout.splitlines()[-1] == "[0, 1, 0, 3, 0]", ran.stderr
     report = read_report(Path("ppaudit-report"))
     assert report.references.provider == "wise-ft" and report.attack("blanked")
+    assert "certain-labels" in [threat.name for threat in report.threats]
+    assert "It learned from enough records" in Path("ppaudit-report/report.html").read_text()
+    assert [read_report(Path(name)).basis for name in ("doubted", "trusted")] == ["attacks", "proof"]
     assert all(len(path.read_text().splitlines()) < 40 for path in source.glob("*.py"))
 
 

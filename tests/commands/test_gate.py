@@ -17,7 +17,7 @@ from ppaudit.formats.stored import read_report
 
 
 def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypatch):
-    rows = [row | {"patient_id": f"MRN77{at // 2:04}"} for at, row in enumerate(notes(2400, seed=5))]
+    rows = [row | {"patient_id": f"MRN77{at // 2:04}"} for at, row in enumerate(notes(4000, seed=5))]
     rows = [row | {"text": f"{row['text']} Zebediah"} for row in rows]
     write_csv(Path("notes.csv"), rows)
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
@@ -29,7 +29,7 @@ def test_the_whole_road_and_that_it_leaks_nothing(world, cli, tmp_path, monkeypa
         {line.split(",")[-1] for line in Path(f"data/{name}.csv").read_text().splitlines()[1:]}
         for name in ("members", "non-members")
     ]
-    assert len(people[0]) == len(people[1]) == 600 and not people[0] & people[1]
+    assert len(people[0]) == len(people[1]) == 1000 and not people[0] & people[1]
     assert ScanOptions.resolve(None, {}).group_column == "patient_id"
 
     ran.append(cli("train", "teacher", epochs=1, learning_rate=5e-3, out="model"))

@@ -34,6 +34,13 @@ def signed(verify, cli):
     return partial(verify, public_key="public.pem")
 
 
+def test_signing_an_annex_that_lacks_its_context_is_remarked(world, verify, cli):
+    assert "'Not stated' for: data, recipient, purpose" in cli("sign", REPORT, key="private.pem").err
+    stated = {"data": "Notes", "recipient": "A university", "purpose": "Research"}
+    scan_safe(world, "model", out="report", release=stated)
+    assert cli("sign", REPORT, key="private.pem").err == ""
+
+
 def test_a_changed_byte_in_any_page_or_file_is_caught(signed):
     assert signed().status == 0 and "signed it" in signed().out
     pages = [path for name in PAGES if (path := Path("report", name)).exists()]

@@ -31,6 +31,14 @@ def test_people_stay_together_and_out_of_the_background():
     assert all(len(set(first[audited.clusters == cluster])) == 1 for cluster in np.unique(audited.clusters))
 
 
+def test_a_records_position_says_nothing_of_its_side():
+    first, second = records(400, 0), records(400, 1)
+    audited = draw_audit_set(first, second, limit=1000, seed=0)
+    swapped = draw_audit_set(second, first, limit=1000, seed=0)
+    assert audited.records == swapped.records and (audited.is_member == ~swapped.is_member).all()
+    assert audited.records_at(audited.member_rows) == first
+
+
 def test_overlap_in_note_sections(shared_data):
     files = (shared_data / "note-sections" / name for name in ("train.csv", "holdout.csv"))
     members, others = (read_records(path, Layout(), Columns()).records for path in files)

@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 from world import flags
 
 import ppaudit
+from ppaudit.attacks import threat_attacks
 from ppaudit.checks import all_checks
 from ppaudit.formats.policy import Limits, ReleaseContext, RocLimits, Waiver
 from ppaudit.formats.report import Breakdown, Finding, Interval, People, Privacy, Subgroup, Threat
@@ -114,6 +115,11 @@ def test_unsettled_people_and_waived_records_are_on_the_first_screen(world):
 def test_a_fail_by_another_test_says_which(world, name, why, what):
     result = Interval(value=0.9, low=0.8, high=1)
     threat = Threat(name=name, metric="it", result=result, baseline=0.5, limit=0.1, status="over")
+    for attack in threat_attacks().values():
+        if name in attack.results:
+            threat = threat.model_copy(
+                update={"meaning": attack.results[name], "shows_leak": name not in attack.abuses}
+            )
     words = said(changed(scan_safe(world), threats=[threat]))
     assert words.startswith("No.") and why in words and what in words
 

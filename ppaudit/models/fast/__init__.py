@@ -1,1 +1,1 @@
-"""Tuned kernels. `Batch.plain` switches them off."""
+"""Tuned kernels for processors. Each is tested against the plain computation that it stands for."""
