@@ -19,7 +19,7 @@ from ppaudit.runtime.arrays import Floats
 from ppaudit.runtime.errors import InputError
 
 Mechanism = tuple[float, float, int]  # noise multiplier, Poisson sampling rate, steps
-_GRID = (512, 2**15)  # the fewest and the most points, from 0 to the largest likely loss
+_GRID = (2048, 2**15)  # the fewest and the most points, from 0 to the largest likely loss
 _LINES = 2048
 _EPSILONS = (-12.0, 600.0)  # below, the lines differ by less than rounding; above, e^ε is no number
 _HOPELESS_LOSS = 1e4

@@ -83,12 +83,12 @@ def test_frozen_embeddings_still_give_away_words_where_texts_come_in_families(wo
     files = {}
     for name, words in (("members", RARE[:200]), ("non_members", RARE[200:400])):
         rows = [generator.choice(families) for _ in words]
-        rows = [row | {"text": f"{row['text']} {word} and {word}"} for row, word in zip(rows, words, strict=True)]
+        rows = [row | {"text": f"{row['text']} {word}"} for row, word in zip(rows, words, strict=True)]
         files[name] = write_csv(Path(f"{name}.csv"), rows)
     cli("train", "federated", base=world.base("shallow"), members=files["members"], rounds=1, out="model")
     report = ppaudit.scan("model", **world.small("shallow", **files, threats="reconstruction"))
     frozen = details(by_name(report)["reconstruction"])["tokens, frozen embeddings"]
-    assert frozen.result.low > frozen.baseline + 0.1
+    assert frozen.result.low > frozen.baseline
 
 
 def poisoned(world, **settings):

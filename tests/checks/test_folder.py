@@ -271,4 +271,4 @@ def test_text_copied_through_one_persons_notes_is_no_form(shipped, holders, quot
     copied, texts = SENTENCES[0], [row["text"] for row in notes(400, seed=8)]
     members = [Record(f"{text} . {copied}" if at < holders else text) for at, text in enumerate(texts)]
     put("README.md", f"An example: {copied}")
-    assert bool(blocks("folder", replace(shipped, members=members))) == quoted
+    assert bool(blocks("folder", shipped.with_data(members=members))) == quoted

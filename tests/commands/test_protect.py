@@ -44,8 +44,10 @@ def test_a_failing_scans_first_remedy_leads_to_a_release_that_verifies(world, cl
         for folder in ("protected", "protected/confidential/candidates")
     )
     assert cli("verify", "protected/report.json", "protected/model").status == 0
-    answer = transformers.pipeline("text-classification", "protected/model")("patient has lunga and lungb")
-    assert answer[0]["label"] == "lung"
+    unseen = world.rows["non_members"][:200]
+    answers = transformers.pipeline("text-classification", "protected/model")([row["text"] for row in unseen])
+    right = sum(answer["label"] == row["label"] for answer, row in zip(answers, unseen, strict=True))
+    assert right / len(unseen) == pytest.approx(report.utility["accuracy"])
     # The candidates hold one draw of the noise between them.
     manifests = Path("protected/confidential/candidates/models").glob("*/ppaudit.json")
     first, second = (json.loads(path.read_text())["privacy"]["accounts"] for path in manifests)
