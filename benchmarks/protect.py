@@ -38,7 +38,7 @@ def _runs(given: Any, name: str, **options: Any) -> None:
     evaluation = Evaluation.of(plan)
     figures = [ways[0].utility.value]
     for _ in range(given.runs - 1):
-        stats = evaluation.stats_of_network(plan.private.release(name).network)
+        stats = evaluation.stats_of_network(plan.noisy_training.release(name).network)
         figures.append(evaluation.summed_up(stats, plan.task).headline.value)
     row(name, "median", np.median(figures), "of", *figures)
 

@@ -7,8 +7,9 @@ from ppaudit.formats.guarantee import PERSON
 from ppaudit.formats.policy import RocLimits
 from ppaudit.formats.report import ESTIMATE, WORST_OFF, AttackResult, Bound, CheckResult, Report, strongest
 from ppaudit.reports.kinds import tests_by_kind
+from ppaudit.reports.limits_tick import has_open_attack, status_of_limits
 from ppaudit.reports.page import Crowd, Question, Risk, Summary, Tick, Verbatim
-from ppaudit.verdict.judgement import Cause, is_too_close, judge, status_of_limits
+from ppaudit.verdict.judgement import Cause, judge
 from ppaudit.verdict.standing import CLEARED, counts_releases, exceeds_a_limit, standing_proof
 
 _UNTESTED = {
@@ -219,7 +220,7 @@ def _how_sure(report: Report) -> Iterator[str]:
     elif report.verdict == "pass":
         chance = f"Allowing for chance, the figure may be up to {own.at_most} in 100."
         yield f"Fairly sure, but it is no guarantee. It rests on {tried}. {chance} Future attacks may do better."
-    elif is_too_close(report):
+    elif has_open_attack(report):
         yield f"Too close to call. On {size:,} records, chance alone could put the figures on either side of a limit."
     further = " and ".join(_open_limits(report))
     if further:

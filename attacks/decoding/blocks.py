@@ -80,17 +80,19 @@ def _moved_matrices(change: Change, only_layers: Collection[str]) -> list[str]:
 
 
 def _matrix_blocks(change: Change, moved: list[str], settings: DecodingSettings) -> dict[str, Block]:
-    """Wide matrices come first, since they have most inputs to tell tokens apart by."""
-    wide = [name for name in moved if len(change.trained_matrix(name)) < _inputs(change, name)]
-    # The last third of the layers says least.
-    wide = wide[: max(len(wide) * 2 // 3, settings.matrices)]
-    blocks = {name: _matrix_block(change, name) for name in _evenly_spaced(wide, settings.matrices)}
-    for name in (*wide, *moved):
-        weights_read = sum(block.change.numel() for block in blocks.values())
-        if weights_read > settings.matrices * settings.weights_per_matrix:
+    """A few that are spread over the depth, then more up to a budget of weights, and then any outliers."""
+    # Those with more inputs than outputs have most to tell tokens apart by. The last third of the layers says least.
+    preferred = [name for name in moved if len(change.trained_matrix(name)) < _inputs(change, name)]
+    preferred = preferred[: max(len(preferred) * 2 // 3, settings.matrices)]
+    blocks = {name: _matrix_block(change, name) for name in _evenly_spaced(preferred, settings.matrices)}
+
+    budget = settings.matrices * settings.weights_per_matrix
+    for name in (*preferred, *moved):
+        if sum(block.change.numel() for block in blocks.values()) > budget:
             break
         if name not in blocks:
             blocks[name] = _matrix_block(change, name)
+
     for name in _outliers(change, moved, blocks, settings):
         blocks[name] = _matrix_block(change, name)
     return blocks

@@ -62,22 +62,22 @@ class Decoder:
             with portion(0, 0.5):
                 self._take_gradients(store, task, candidates, device, self._tokens_that_fit(candidates, most_bytes))
             with portion(0.5, 1):
-                figures = self._figures(store, len(self.path) * len(candidates), device)
-        # A member's coefficient is largest at the point nearest to its own steps, which aren't known.
-        means = {name: values.view(len(self.path), -1).mean(dim=0) for name, values in figures.items()}
+                figures = self._figures(store, len(self.points) * len(candidates), device)
+        # Nobody knows which point is nearest to the steps that trained on a record, so all count alike.
+        means = {name: values.view(len(self.points), -1).mean(dim=0) for name, values in figures.items()}
         return {name: np.asarray(values.cpu().double()) for name, values in means.items()}
 
     @property
-    def path(self) -> tuple[float, ...]:
+    def points(self) -> tuple[float, ...]:
         """The shares of the way from the base to the trained weights at which gradients are taken."""
         if self._reads_only_the_head and self.change.has_private_head:
-            return self.settings.path_for_private_head
+            return self.settings.points_for_private_head
         if not self.change.new_layers:
-            return self.settings.path_without_new_head
+            return self.settings.points_without_new_head
         weights = sum(block.change.numel() for block in self.blocks.values() if block.kind != "table")
         if weights < self.settings.few_weights:
-            return self.settings.path_for_few_weights
-        return self.settings.path
+            return self.settings.points_for_few_weights
+        return self.settings.points
 
     def bytes_needed(self, candidates: Examples) -> float:
         """To keep the factors of every token."""
@@ -90,10 +90,10 @@ class Decoder:
     def _take_gradients(
         self, store: FactorStore, task: Task, candidates: Examples, device: str, most_tokens: int
     ) -> None:
-        """Each candidate gets a gradient, and so a coefficient, for each point of the path."""
+        """Each candidate gets a gradient, and so a coefficient, for each point."""
         head_only = self._reads_only_the_head
-        precision = torch.float32 if head_only else store.precision  # the tuned kernels then run, in float32
-        for point, share in enumerate(tracked(self.path)):
+        precision = torch.float32 if head_only else store.precision  # a head alone is read by float32 kernels
+        for point, share in enumerate(tracked(self.points)):
             with self.change.at(share, head_only=head_only) as network:
                 network.to(device, precision)
                 for module, factors in token_factors(network, task, candidates, self.blocks, device, most_tokens):
@@ -128,7 +128,7 @@ class Decoder:
         for block in self.blocks.values():
             outputs, inputs = block.change.shape
             values += outputs if block.kind == "table" else outputs + inputs
-        return BYTES_PER_VALUE * values * len(self.path)
+        return BYTES_PER_VALUE * values * len(self.points)
 
     def _tokens_that_fit(self, candidates: Examples, most_bytes: float) -> int:
         """The most tokens that each window may keep."""

@@ -36,8 +36,8 @@ def token_factors(
     """
     windows = all_windows(examples)
     owners = torch.tensor([row for row, example in enumerate(examples) for _ in example.windows], device=device)
-    # The tuned kernels don't call the layers' modules, so hooks on those wouldn't fire.
-    hooks_layers = any(name.startswith(f"{network.base_model_prefix}.") for name in blocks)
+    # A batch that isn't `plain` may go through fused kernels, which skip the layers' modules and so their hooks.
+    needs_plain_batches = any(name.startswith(f"{network.base_model_prefix}.") for name in blocks)
     batch_tokens = tokens_that_fit(network, task.batch_tokens * (1 if device == "cpu" else 4), device)
     batches = list(by_length(windows, batch_tokens))
     calls: list[_Call] = []
@@ -48,15 +48,16 @@ def token_factors(
         calls.append(_Call(name, inputs[0].detach(), outputs))
         return outputs.clone()  # some layers go on in place
 
+    # A BERT classifier's head reads only the first token, so its last layer can skip the others with no loss.
     with ExitStack() as hooks, torch.enable_grad(), first_token_only(network):
         for name in blocks:
             hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(record_call, name)))
         for number, rows in enumerate(batches):
             advance(number, len(batches))
-            batch = task.batch(at_rows(windows, rows), device, plain=hooks_layers)
+            batch = task.batch(at_rows(windows, rows), device, plain=needs_plain_batches)
             # One forward pass, or for a masked language model several with other masks.
             for losses in task.expected_losses(network, batch):
-                if not losses.requires_grad:  # nothing that changed bears on the loss
+                if not losses.requires_grad:  # no hooked module bears on the loss, in this batch or any other
                     return
                 fit = -losses.sum()
                 all_backprops = torch.autograd.grad(fit, [call.outputs for call in calls], materialize_grads=True)

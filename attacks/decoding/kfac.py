@@ -27,11 +27,11 @@ TINY = 1e-30  # keeps a divisor from being 0
 
 
 class Moments(NamedTuple):
-    """Second moments over tokens, uncentred. Their scale doesn't matter."""
+    """Uncentred sums over tokens with activation a and backprop δ. Their scale doesn't matter."""
 
-    activation_covariance: Tensor  # A
-    backprop_covariance: Tensor  # B
-    squared_gradient: Tensor  # of each weight, which stands in for Adam's v
+    activation_covariance: Tensor  # A = Σ ‖δ‖²ᵖ a aᵀ, where p is `token_weight_power`
+    backprop_covariance: Tensor  # B = Σ δ δᵀ
+    squared_gradient: Tensor  # Σ δ² (a²)ᵀ, which stands in for Adam's v
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,19 +39,19 @@ class Preconditioned:
     """One block's part of the regression. Below, g̃ᵢ is a whitened gradient and Δ̃ the whitened change."""
 
     gradients: Gradients
-    backprop_inverse: Tensor  # B⁻¹
-    activation_inverse: Tensor  # A⁻¹
-    change: Tensor  # L Δ̃ Rᵀ, so that ⟨gᵢ, change⟩ = ⟨g̃ᵢ, Δ̃⟩
+    left_metric: Tensor  # L Lᵀ: B⁻¹, with any second whitening and the block's scale
+    right_metric: Tensor  # R Rᵀ: A⁻¹
+    preconditioned_change: Tensor  # L Δ̃ Rᵀ, whose product with gᵢ is ⟨g̃ᵢ, Δ̃⟩
     squared_norms: Tensor  # about ⟨g̃ᵢ, g̃ᵢ⟩
 
     def products_with_change(self) -> Tensor:
         """⟨g̃ᵢ, Δ̃⟩ for every i."""
-        return self.gradients.dot(self.change)
+        return self.gradients.dot(self.preconditioned_change)
 
     def kernel_times(self, coefficients: Tensor) -> Tensor:
         """Σⱼ ⟨g̃ᵢ, g̃ⱼ⟩ cⱼ for every i."""
         total = self.gradients.weighted_sum(coefficients)
-        return self.gradients.dot(product(self.backprop_inverse, _times(total, self.activation_inverse)))
+        return self.gradients.dot(product(self.left_metric, _times(total, self.right_metric)))
 
 
 def moments_of(gradients: Gradients, settings: DecodingSettings) -> Moments:
@@ -119,12 +119,12 @@ def precondition(gradients: Gradients, moments: Moments, settings: DecodingSetti
     # Scale the change and a usual gradient to 1 for each weight, so that all weights of all blocks count alike.
     white_change /= white_change.square().mean().sqrt().clamp(min=TINY)
     squared_norms = _squared_norms(gradients, left, right, settings)
-    scale = weights / squared_norms.mean()
+    scale = weights / squared_norms.mean()  # of ⟨g̃, g̃⟩, so that ⟨g̃, Δ̃⟩ takes its root
     return Preconditioned(
         gradients=gradients,
-        backprop_inverse=product(left, left.T) * scale,
-        activation_inverse=_times(right, right.t()),
-        change=product(left, _times(white_change, right.t())) * scale.sqrt(),
+        left_metric=product(left, left.T) * scale,
+        right_metric=_times(right, right.t()),
+        preconditioned_change=product(left, _times(white_change, right.t())) * scale.sqrt(),
         squared_norms=squared_norms * scale,
     )
 

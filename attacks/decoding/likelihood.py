@@ -3,6 +3,10 @@
 A non-member's coefficient is normal noise. A member's is that noise plus an exponential signal: how much of its
 gradient went in depends on the learning rate at its steps. The signal's mean grows with the gradient's whitened norm.
 So a record that would stand out and doesn't ranks below one that couldn't have been told anyway.
+
+With z the coefficient in deviations of the noise, and λ one over the signal's mean in the same unit, the log ratio is
+
+    log(λ √2π) + (z - λ)² / 2 + log Φ(z - λ).
 """
 
 from typing import NamedTuple
@@ -18,8 +22,8 @@ _FITTED_RECORDS = 3000
 
 
 class _Mixture(NamedTuple):
-    noise_mean: float
-    noise_deviation: float
+    noise_mean: float  # in interquartile ranges of the coefficients, from their median
+    noise_deviation: float  # in the same ranges
     mean_signal: float  # of a usual member, in deviations of the noise
 
 

@@ -1,4 +1,4 @@
-"""A statistic that needs neither the head nor the labels, so it also reads layers that were grafted elsewhere.
+"""A statistic that ignores the direction of the backprops, so it also reads layers that were grafted elsewhere.
 
 Every row of a matrix's change is a weighted sum of the activations that training saw. A wide matrix has fewer rows than
 inputs, so its rows span only part of the space of activations, and a member's lie in that part more than others' do.

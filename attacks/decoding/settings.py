@@ -19,19 +19,20 @@ class DecodingSettings:
     """Adam moves all matrices about as far. One that went this many times as far as those chosen is read too."""
 
     # Where gradients are taken: shares of the way from the base (0) to the trained weights (1).
+    # A new head has no known start, so it stays as trained at every point, unless nothing else moved.
 
-    path: tuple[float, ...] = (0.15, 1.0)
+    points: tuple[float, ...] = (0.15, 1.0)
     """For a model with a new head, which turns the gradients as it learns."""
 
-    path_for_few_weights: tuple[float, ...] = (0.05, 0.4, 0.8)
+    points_for_few_weights: tuple[float, ...] = (0.05, 0.4, 0.8)
     """The same where under `few_weights` are read. They had to go far, so the gradients turned more."""
 
     few_weights: int = 1_000_000
 
-    path_without_new_head: tuple[float, ...] = (0.5,)
+    points_without_new_head: tuple[float, ...] = (0.5,)
     """The gradients then keep their direction, and one point describes the whole way."""
 
-    path_for_private_head: tuple[float, ...] = (0.4,)
+    points_for_private_head: tuple[float, ...] = (0.4,)
     """`train private-head` fits its head from a few sums, and not by a long descent."""
 
     # K-FAC.
@@ -70,4 +71,6 @@ class DecodingSettings:
 
 FULL = DecodingSettings()
 # For a first look, from which only a fail is believed.
-QUICK = DecodingSettings(matrices=2, path=(0.4,), path_for_few_weights=(0.5,), covariance_tokens=20_000, solver_steps=4)
+QUICK = DecodingSettings(
+    matrices=2, points=(0.4,), points_for_few_weights=(0.5,), covariance_tokens=20_000, solver_steps=4
+)

@@ -24,7 +24,7 @@ class Factors(NamedTuple):
 
     activations: Tensor  # the module's inputs; for a table, the token's id
     backprops: Tensor  # the gradient of the record's fit by the module's outputs
-    owners: Tensor  # the number of the gradient that this token is a term of
+    owners: Tensor  # the number i of the gradient that this token is a term of
 
 
 class _OnDisk(NamedTuple):

@@ -21,7 +21,7 @@ from ppaudit.formats.guarantee import Guarantee
 from ppaudit.formats.options import TrainOptions
 from ppaudit.formats.report import Skipped
 from ppaudit.models.folder import locate
-from ppaudit.records.audit_set import clusters_of, sample_by_person
+from ppaudit.records.audit_set import clusters_of
 from ppaudit.runtime.executors import cores
 from ppaudit.runtime.progress import duration
 from ppaudit.targets.description import describe
@@ -63,17 +63,17 @@ def private_model(plan: Plan, models: Path) -> Candidate:
     """One from an earlier run is kept: a second draw of the noise would spend the budget again."""
     folder = models / plan.name
     if not folder.exists():
-        plan.private.save(plan.private.release(f"Training {plan.name}"), folder)
-    return Candidate.at(folder, plan.private.inputs.factory.base.address)
+        plan.noisy_training.save(plan.noisy_training.release(f"Training {plan.name}"), folder)
+    return Candidate.at(folder, plan.noisy_training.inputs.factory.base.address)
 
 
-def student(plan: Plan, teacher: Candidate, models: Path) -> Candidate | Skipped | None:
+def distil_student(plan: Plan, teacher: Candidate, models: Path) -> Candidate | Skipped | None:
     """None where the task can't be distilled, so that the report has nothing to explain."""
-    if plan.student is None:
+    if plan.student_inputs is None:
         return Skipped(name=STUDENT, reason=plan.why_no_student) if plan.why_no_student else None
     folder = models / STUDENT
     if not folder.exists():
-        prepared = prepare(Distill(), plan.private.options, replace(plan.student, teacher=teacher.model))
+        prepared = prepare(Distill(), plan.noisy_training.options, replace(plan.student_inputs, teacher=teacher.model))
         training = prepared.training
         pace = training_seconds(training.factory, training.public, prepared.provider, training.device, cores())
         seconds = pace * prepared.provider.records_seen(private=0, public=len(training.public))
@@ -81,7 +81,7 @@ def student(plan: Plan, teacher: Candidate, models: Path) -> Candidate | Skipped
         if budget_needed > plan.budget_seconds:
             return for_lack_of_time(STUDENT, seconds, budget_needed)
         prepared.save(prepared.release(f"Training {STUDENT}"), folder)
-    return Candidate.at(folder, plan.student.factory.base.address)
+    return Candidate.at(folder, plan.student_inputs.factory.base.address)
 
 
 def for_lack_of_time(name: str, seconds: float, budget_needed: float) -> Skipped:
@@ -90,26 +90,26 @@ def for_lack_of_time(name: str, seconds: float, budget_needed: float) -> Skipped
 
 
 def choose(plan: Plan, built: Sequence[Candidate]) -> Choice:
-    """`built` is the private model, and the student if there is one. The choice reads nothing of any member."""
+    """`built` is the private model, and the student if there is one.
+
+    Which model ships is public, so the choice mustn't depend on who is a member. That is why all held-out people
+    vote, even those who are members too: leaving them out would read the members without noise.
+    """
     private = built[0]
     if len(built) == 1:
         return Choice(private.name, "There was one candidate, so choosing cost no privacy.")
     shared = "The candidates share one noisy training, so together they reveal no more than one."
-    members_people = {record.group for record in plan.members} - {None}
-    if any(record.group in members_people for record in plan.held_out):
-        why = "The first was taken, since a choice would read some members' people again."
-        return Choice(private.name, f"{shared} {why}")
     winner = built[1] if _noisy_lead(plan, built[1], over=private) > 0 else private
     return Choice(winner.name, f"{shared} The non-members chose between them, through as much noise as hides a member.")
 
 
 def _noisy_lead(plan: Plan, candidate: Candidate, *, over: Candidate) -> float:
-    """A vote of the held-out people. Which model ships is public, so they are protected as the members are.
+    """A vote that is μ-Gaussian DP for each held-out person: theirs is between -1 and 1, and the noise is 1/μ.
 
-    Each person's vote is between -1 and 1, so noise of deviation 1/μ makes the sum μ-Gaussian DP.
+    There is no sample, since one person more would change who else is drawn.
     """
-    records = sample_by_person(plan.held_out, plan.options.max_records, plan.options.seed)
-    device = plan.private.training.device
+    records = plan.held_out
+    device = plan.noisy_training.training.device
     its_correct = answers_of(candidate.model, records, device).correct
     others_correct = answers_of(over.model, records, device).correct
     assert its_correct is not None and others_correct is not None

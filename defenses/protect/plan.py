@@ -40,25 +40,27 @@ class Plan:
 
     options: ProtectOptions
     mu: float  # this release's budget, as the μ of Gaussian DP
-    private: Prepared  # the one training that reads the members
+    noisy_training: Prepared  # the one training that reads the members
     original: Model | None  # the user's model that failed, which is only compared with
-    held_out: list[Record]  # the non-members, or else the population. Some may be of members' people.
-    unseen: list[Record]  # a sample of those whose people aren't members; empty if they are too few
-    student: TrainingInputs | None = None  # the user's own architecture, to distil the private model into
+    held_out: list[Record]  # the non-members, or else the population, whole. Some may be of members' people.
+    # A sample of the held-out records whose people aren't members; empty if they are too few. It depends on the
+    # members, so it only serves confidential figures and refusals.
+    strangers: list[Record]
+    student_inputs: TrainingInputs | None = None  # the user's own architecture, to distil the private model into
     why_no_student: str = ""  # empty too where this task can't be distilled at all
 
     @property
     def provider(self) -> Provable:
-        assert isinstance(self.private.provider, Provable)
-        return self.private.provider
+        assert isinstance(self.noisy_training.provider, Provable)
+        return self.noisy_training.provider
 
     @property
     def members(self) -> Sequence[Record]:
-        return self.private.training.records
+        return self.noisy_training.training.records
 
     @property
     def task(self) -> Task:
-        return self.private.training.task
+        return self.noisy_training.training.task
 
     @property
     def name(self) -> str:
@@ -119,12 +121,14 @@ def _refuse_original_as_base(inputs: TrainingInputs, original: Model | None) -> 
         return
     base = inputs.factory.base
     is_the_original = inputs.factory.base_digest == original.folder.weights_digest()
-    # Sharing the original's body is harmless if that is a hub model's, or if training only ever changed the head.
-    trained_head_alone = not original.why_no_base and original.lineage and not original.lineage.layers_moved
-    may_share_body = base.from_hub or trained_head_alone
+    # The two share a body if training changed only the head, but also if the base is the original less its head.
+    # A declaration can't tell these apart. The hub can, and so can the manifest of the original's training.
+    is_recorded_start = original.manifest.base_digest == inputs.factory.base_digest
+    may_share_body = is_recorded_start or base_origin(base, declared=False) is not None
     if is_the_original or (not may_share_body and original.has_body_of(inputs.factory.untouched())):
         problem = f"base {base.name}: has the weights of {original.folder.name}, which saw the records"
-        raise InputError(f"{problem}. Name the public model that it started from.")
+        remedy = "Name the public model that it started from. If only its head was trained, run `protect` without it."
+        raise InputError(f"{problem}. {remedy}")
 
 
 def _held_out(inputs: TrainingInputs, options: ProtectOptions) -> list[Record]:
@@ -143,11 +147,11 @@ def _within_time_budget(plan: Plan) -> Plan:
     """With no more steps than the user's budget has room for."""
     if not plan.options.time_budget or plan.provider.trains_quickly:
         return plan
-    trainings = 1 if plan.unseen else 2  # without unseen records, a stand-in is trained too
-    steps = int(plan.budget_seconds * _SHARE_FOR_TRAINING / trainings / step_seconds(plan.private))
+    trainings = 1 if plan.held_out else 2  # without held-out records, a stand-in is trained too
+    steps = int(plan.budget_seconds * _SHARE_FOR_TRAINING / trainings / step_seconds(plan.noisy_training))
     if steps < 2:
         raise InputError("--time-budget: leaves no room for two steps of training. Raise it, or lower --max-length.")
-    return replace(plan, private=replace(plan.private, provider=plan.provider.within_steps(steps)))
+    return replace(plan, noisy_training=replace(plan.noisy_training, provider=plan.provider.within_steps(steps)))
 
 
 def step_seconds(private: Prepared) -> float:
@@ -161,22 +165,25 @@ def step_seconds(private: Prepared) -> float:
 
 
 def _with_student(plan: Plan) -> Plan:
-    options = plan.private.options
+    options = plan.noisy_training.options
     if not Distill.can_do(str(options.task)):
         return plan
     if not (options.proxy and options.base):
         return replace(plan, why_no_student="It needs a --proxy of public texts, and the --base to teach.")
-    if not plan.unseen:
+    if not plan.held_out:
         return replace(plan, why_no_student="It needs --non-members who are other people, to be judged by.")
+    if not plan.strangers:  # going on without the student would let the model that ships tell of the members
+        problem = f"Under {MIN_RECORDS} held-out records are of other people than the members"
+        raise InputError(f"{problem}. Split by person with `ppaudit split`, or leave that file out.")
     student = from_base(options, plan.task.classes)
     _refuse_original_as_base(student, plan.original)
     if base_origin(student.factory.base, declared=options.public_base) is None:
         return replace(plan, why_no_student=" ".join(not_known_public(student.factory.base)))
-    device = plan.private.training.device
+    device = plan.noisy_training.training.device
     check_public_base(
-        student.factory, student.tokenizer, plan.members, plan.unseen, device, declared=options.public_base
+        student.factory, student.tokenizer, plan.members, plan.strangers, device, declared=options.public_base
     )
-    return replace(plan, student=student)
+    return replace(plan, student_inputs=student)
 
 
 def _check_min_utility(plan: Plan) -> None:

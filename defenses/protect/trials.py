@@ -27,7 +27,7 @@ class Trials:
     """Their results are cached under the private model's weights, so a run that resumes gives the same figures."""
 
     evaluation: Evaluation
-    private: Candidate
+    private_model: Candidate
     cache: Cache
 
     def usefulness_of(self, candidate: Candidate) -> Usefulness:
@@ -41,7 +41,7 @@ class Trials:
         plan = self.evaluation.plan
         seconds_each = 0.0
         if not plan.provider.trains_quickly:
-            seconds_each = step_seconds(plan.private) * self.private.guarantee.accounts[0].steps
+            seconds_each = step_seconds(plan.noisy_training) * self.private_model.guarantee.accounts[0].steps
         for count, factor in enumerate(_LOOSER, 1):
             mu = min(factor * plan.mu, MOST_MU)
             limits = gaussian_limits(mu)
@@ -61,12 +61,12 @@ class Trials:
         return self.evaluation.summed_up(stored["stats"], self.evaluation.plan.task)
 
     def _key(self, mu: float) -> str:
-        return content_key(self.private.weights_digest, self.evaluation.records, mu, code_version())
+        return content_key(self.private_model.weights_digest, self.evaluation.records, mu, code_version())
 
     def _train_and_measure(self, mu: float, title: str) -> Floats:
         plan = self.evaluation.plan
         provider = plan.provider.replace(mu=mu)
-        with plan.private.shown_as(title) as training:
+        with plan.noisy_training.shown_as(title) as training:
             if not self.evaluation.folds:
                 return self.evaluation.stats_of_network(provider.train(training).network)
             stats = []

@@ -24,7 +24,7 @@ _FOLDS = 5
 @dataclass(frozen=True, repr=False)
 class Usefulness:
     figures: dict[str, Interval]  # by metric
-    commonest: dict[str, float]  # what always giving the commonest answer gets
+    majority_baseline: dict[str, float]  # what always giving the commonest answer gets
     headline: Interval  # the task's main metric
     draws: Floats  # bootstrap values of that. All models get the same resamples, so their draws pair up.
 
@@ -33,7 +33,7 @@ class Usefulness:
 class Evaluation:
     """The records on which every model of one run is measured.
 
-    They are the plan's unseen records, where it has any. Otherwise they are members. The private model can't be
+    They are the plan's strangers, where it has any. Otherwise they are members. The private model can't be
     measured on those, so stand-ins are: models that are trained alike, each without one fold of the people.
     """
 
@@ -43,15 +43,16 @@ class Evaluation:
 
     @staticmethod
     def of(plan: Plan) -> "Evaluation":
-        if plan.unseen:
-            return Evaluation(plan, plan.unseen, [])
-        people = units_of(plan.private.training.examples, plan.members)
+        if plan.strangers:
+            return Evaluation(plan, plan.strangers, [])
+        people = units_of(plan.noisy_training.training.examples, plan.members)
         if len(people) < _FOLDS:
             raise InputError(f"Measuring usefulness takes at least {_FOLDS} people, or else --non-members.")
         order = np.random.default_rng(plan.options.seed).permutation(len(people))
         can_afford_all = plan.provider.trains_quickly and len(plan.members) <= plan.options.max_records
+        fold_count = _FOLDS if can_afford_all else 1
         folds = []
-        for start in range(_FOLDS if can_afford_all else 1):
+        for start in range(fold_count):
             folds.append([row for person in order[start::_FOLDS] for row in people[person]])
         return Evaluation(plan, [plan.members[row] for fold in folds for row in fold], folds)
 
@@ -66,7 +67,7 @@ class Evaluation:
 
     def stats_of_network(self, network: Any) -> Floats:
         """Each record's part of the metrics, for a network with the private model's base and tokenizer."""
-        inputs = self.plan.private.inputs
+        inputs = self.plan.noisy_training.inputs
         examples = self.plan.task.encode(self.records, inputs.tokenizer, inputs.max_length)
         return read_outputs(network, self.plan.task, examples, self._device).utility_stats
 
@@ -79,7 +80,7 @@ class Evaluation:
 
     def baselines(self) -> dict[str, Usefulness]:
         """By name, of the best model that takes no private record, if there is one. A release must beat it."""
-        found = self.plan.provider.without_records(self.plan.private.training)
+        found = self.plan.provider.without_records(self.plan.noisy_training.training)
         if found is None:
             return {}
         name, network = found
@@ -87,7 +88,7 @@ class Evaluation:
 
     @property
     def _device(self) -> str:
-        return self.plan.private.training.device
+        return self.plan.noisy_training.training.device
 
 
 def answers_of(model: Model, records: list[Record], device: str, length: int | None = None) -> Outputs:

@@ -61,9 +61,10 @@ def _make(name: str | None, evaluation: Evaluation, workspace: Workspace, cache:
     out = workspace.out
     _stage(2, f"Training, to protect {_unit(plan)}")
     private = candidates.private_model(plan, workspace.models)
-    student = candidates.student(plan, private, workspace.models)
+    student = candidates.distil_student(plan, private, workspace.models)
     built = [private, student] if isinstance(student, Candidate) else [private]
-    if ledger.is_entered(plan, private):  # or a student that is new would count as a further release
+    if ledger.is_entered(plan, private):
+        # A resumed run adds a new student to its entry now, or the student's audit would see a further release.
         ledger.enter(plan, built, out)
 
     _stage(3, "Measuring usefulness")
@@ -78,7 +79,7 @@ def _make(name: str | None, evaluation: Evaluation, workspace: Workspace, cache:
     original = _audit_original(name, plan) if name and plan.options.non_members else None
 
     _stage(5, "Writing the model and the reports")
-    ways = [handover.original_way(evaluation, original)] if plan.original and plan.unseen else []
+    ways = [handover.original_way(evaluation, original)] if plan.original and plan.strangers else []
     ways += [handover.candidate_way(each, useful[each], audit.report) for each, audit in audits.items()]
     ways += [handover.baseline_way(each, figures) for each, figures in baselines.items()]
     ways += [each for each in looser if isinstance(each, Way)]
@@ -119,7 +120,7 @@ def _choice(plan: Plan, built: list[Candidate], workspace: Workspace) -> Choice:
 
 
 def _unit(plan: Plan) -> str:
-    column = plan.private.inputs.person_column
+    column = plan.noisy_training.inputs.person_column
     return f"each person, as '{column}' names them" if column else "each record, since no column names people"
 
 
@@ -146,7 +147,10 @@ def _audit(plan: Plan, candidate: Candidate) -> Outcome:
     minutes = plan.options.time_budget and plan.options.time_budget * _SHARE_FOR_A_SCAN
     base = model.base.address if model.base else None
     options = plan.options.for_scan(without=Tag.ONE_TRAINING, base=base, out=None, time_budget=minutes)
-    return scan_with(model.folder.root, options)
+    outcome = scan_with(model.folder.root, options)
+    if outcome.report.basis != "proof":
+        raise InputError(f"{candidate.name}: its guarantee doesn't prove these limits. Name a new --out.")
+    return outcome
 
 
 def _audit_original(name: str, plan: Plan) -> Outcome:

@@ -32,7 +32,7 @@ def original_way(evaluation: Evaluation, audit: Outcome | None) -> Way:
     model = plan.original
     assert model is not None
     # Perplexities compare only on the same tokens.
-    length = plan.private.inputs.max_length if model.task.base_is_reference else plan.options.max_length
+    length = plan.noisy_training.inputs.max_length if model.task.base_is_reference else plan.options.max_length
     attacks = audit.report.attacks if audit else []
     return Way(
         name="original",
@@ -80,12 +80,12 @@ def with_usefulness(outcome: Outcome, useful: Usefulness, evaluation: Evaluation
     report = outcome.report
     if report.utility:
         return outcome
-    answer = utility.judged(evaluation.plan.task, useful.figures, useful.commonest)
+    answer = utility.judged(evaluation.plan.task, useful.figures, useful.majority_baseline)
     judged = result_of(utility.CHECK, answer)
     return outcome.amended(
         utility={metric: figure.value for metric, figure in useful.figures.items()},
         utility_intervals=useful.figures,
-        utility_baseline=useful.commonest,
+        utility_baseline=useful.majority_baseline,
         utility_on=evaluation.measured_on,
         checks=[judged if check.id == judged.id else check for check in report.checks],
         findings=[*report.findings, *answer.findings],

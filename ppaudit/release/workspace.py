@@ -87,10 +87,10 @@ class Workspace:
 
 def _inputs(plan: Plan) -> dict[str, str]:
     """The files and settings, and what was read from them. A time budget's cap on the steps varies from run to run."""
-    private = plan.private
+    private = plan.noisy_training
     digests = input_digests(plan.options)
     settings = private.provider.model_dump(mode="json", exclude={"most_steps"})
-    starts = [(start.factory, start.max_length) if start else None for start in (private.inputs, plan.student)]
+    starts = [(start.factory, start.max_length) if start else None for start in (private.inputs, plan.student_inputs)]
     columns = private.options.model_dump(include={"text_column", "pair_column", "label_column"})
     columns["group_column"] = private.inputs.person_column and (
         private.options.group_column or private.inputs.person_column

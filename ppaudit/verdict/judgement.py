@@ -10,11 +10,11 @@ from enum import Enum, auto
 
 from ppaudit.formats.policy import Kind
 from ppaudit.formats.report import ESTIMATE, AttackResult, CheckResult, Finding, Report, Threat, Verdict
-from ppaudit.verdict.limits import attack_is_over, attack_is_under, is_under, threat_is_under, threat_seems_over
+from ppaudit.verdict.limits import attack_is_over, attack_is_under, estimate_is_over, is_under, threat_is_under
 from ppaudit.verdict.required import could_be_tried, was_tested
-from ppaudit.verdict.standing import CLEARED, check_status, exceeds_a_limit, standing_proof
+from ppaudit.verdict.standing import CLEARED, check_status
 
-# A report that lists checks can't pass without each of these. A later check isn't added, since older reports lack it.
+# No report passes without these. Checks that came later stay out of the set, so that older reports still verify.
 REQUIRED_CHECKS = {
     "base",
     "controls",
@@ -102,7 +102,7 @@ def _failures(report: Report) -> Iterator[Ground]:
 
     by_person = report.people.attacks if report.people else []
     over = [attack for attack in by_person if attack_is_over(attack, limits.person or limits)]
-    if over:
+    if over or (report.people and report.people.verdict == "fail"):
         yield Ground(Cause.PEOPLE_OVER, attacks=over)
 
     groups = [group.name for part in report.breakdowns for group in part.groups if group.status == "over"]
@@ -113,13 +113,13 @@ def _failures(report: Report) -> Iterator[Ground]:
         if threat.status == "over":
             yield Ground(Cause.THREAT_OVER, threat=threat)
 
-    for finding in _open_findings(report):
-        if finding.severity == "high":
-            yield Ground(Cause.FINDING, finding=finding)
+    grave = [finding for finding in _open_findings(report) if finding.severity == "high"]
+    for finding in grave:
+        yield Ground(Cause.FINDING, finding=finding)
 
-    # A check fails by a high finding, so this only adds something where that finding is withheld or was removed.
-    if report.withheld or all(finding.severity != "high" for finding in report.findings):
-        for check in reversed(report.checks):  # the last of a withheld report's says most
+    # A failed check always fails the model. Its high finding says the same, so it is listed only where there is none.
+    if not grave:
+        for check in reversed(report.checks):  # so that the public copy's "measurements" comes first
             if check.status == "failed":
                 yield Ground(Cause.CHECK_FAILED, check=check)
 
@@ -128,7 +128,7 @@ def _doubts(report: Report) -> Iterator[Ground]:
     blocking = [finding for finding in _open_findings(report) if finding.blocks_pass]
     for finding in blocking:
         yield Ground(Cause.FINDING, finding=finding)
-    # A blocking finding rules a pass out already. The doubts that merely follow from one aren't listed again.
+    # It rules a pass out already. `is_blocked` only keeps the doubts that follow from it off the list of reasons.
     is_blocked = bool(blocking)
     if report.basis == "proof":
         yield from _doubts_of_a_proof(report, is_blocked)
@@ -142,31 +142,42 @@ def _doubts(report: Report) -> Iterator[Ground]:
 
 def _checks_not_cleared(report: Report) -> set[str]:
     """Silence is not ok: a required check that the report lacks is among them."""
-    cleared = {check.id for check in report.checks if check.status in CLEARED}
-    return (REQUIRED_CHECKS | {check.id for check in report.checks}) - cleared
+    absent = REQUIRED_CHECKS - {check.id for check in report.checks}
+    return absent | {check.id for check in report.checks if check.status not in CLEARED}
+
+
+def _is_from_before_checks(report: Report) -> bool:
+    """The earliest stored reports have neither checks nor corrected bounds."""
+    is_of_release_0_1 = report.run.versions.get("ppaudit", "").startswith("0.1.")
+    return is_of_release_0_1 and not report.checks and not any(attack.corrected for attack in report.attacks)
 
 
 def _doubts_of_a_proof(report: Report, is_blocked: bool) -> Iterator[Ground]:
     """A proof bounds every attack, so one that is merely unsettled raises no doubt."""
     not_ok = _checks_not_cleared(report)
     not_ok |= {name for name in ("proof", "epsilon") if check_status(report, name) != "ok"}
-    if report.withheld and check_status(report, "measurements") not in CLEARED:
+    if report.provisional:  # its references are still training
+        not_ok.add("references")
+    is_public_copy = report.withheld
+    if is_public_copy and check_status(report, "measurements") not in CLEARED:
         yield Ground(Cause.CONFIDENTIAL_DOUBT)
-    elif not is_blocked and (not_ok or report.provisional):
-        yield Ground(Cause.CHECKS_NOT_OK, names=sorted(not_ok) or ["references"])
+    elif not_ok and not is_blocked:
+        yield Ground(Cause.CHECKS_NOT_OK, names=sorted(not_ok))
     if report.proof is None or not report.proof.within(report.limits):
         yield Ground(Cause.PROOF_OVER_LIMITS)
-    if not report.withheld:  # there, the check "measurements" answers for these
+    if not is_public_copy:  # there, the check "measurements" answers for these
         yield from _unmet_requirements(report)
 
 
 def _doubts_of_attacks(report: Report, is_blocked: bool) -> Iterator[Ground]:
     limits = report.limits
-    # The earliest stored reports have neither checks nor corrected bounds. Any other must have its checks.
-    is_from_before_checks = not report.checks and not any(attack.corrected for attack in report.attacks)
-    not_ok = set() if is_from_before_checks else _checks_not_cleared(report)
-    if not is_blocked and (not_ok or report.provisional or report.references is None):
-        yield Ground(Cause.CHECKS_NOT_OK, names=sorted(not_ok) or ["references"])
+    not_ok = set() if _is_from_before_checks(report) else _checks_not_cleared(report)
+    if report.provisional or report.references is None:
+        not_ok.add("references")
+    if limits.person and report.people is None:
+        not_ok.add("people")
+    if not_ok and not is_blocked:
+        yield Ground(Cause.CHECKS_NOT_OK, names=sorted(not_ok))
 
     unsettled = [attack for attack in report.attacks if not attack_is_under(attack, limits)]
     if is_blocked:
@@ -180,18 +191,26 @@ def _doubts_of_attacks(report: Report, is_blocked: bool) -> Iterator[Ground]:
         if report.people.verdict != "pass" or not hold:
             yield Ground(Cause.PEOPLE_UNSETTLED)
 
-    for part in report.breakdowns:
-        if part.by == "slice" and limits.subgroup:
-            held = sum(group.status == "under" and is_under(group, limits.subgroup) for group in part.groups)
-            unshown = part.left_out + len(part.groups) - held
-            if unshown:
-                yield Ground(Cause.SUBGROUPS_UNSETTLED, count=unshown)
+    unshown = _subgroups_not_shown_under(report)
+    if unshown:
+        yield Ground(Cause.SUBGROUPS_UNSETTLED, count=unshown)
 
     # A threat with a default limit only has to look harmless. One that the policy names must be shown to be.
     for threat in report.threats:
-        if threat_seems_over(threat):
+        if estimate_is_over(threat):
             yield Ground(Cause.THREAT_SEEMS_OVER, threat=threat)
     yield from _unmet_requirements(report)
+
+
+def _subgroups_not_shown_under(report: Report) -> int:
+    limits = report.limits.subgroup
+    if limits is None:
+        return 0
+    slices = next((part for part in report.breakdowns if part.by == "slice"), None)
+    if slices is None:  # all records are then one subgroup that wasn't judged
+        return 1
+    under = [group for group in slices.groups if group.status == "under" and is_under(group, limits)]
+    return slices.left_out + len(slices.groups) - len(under)
 
 
 def _unmet_requirements(report: Report) -> Iterator[Ground]:
@@ -202,19 +221,7 @@ def _unmet_requirements(report: Report) -> Iterator[Ground]:
     for kind in report.limits.require:
         if could_be_tried(report, kind) and not was_tested(report, kind):
             yield Ground(Cause.KIND_UNTESTED, kind=kind)
-
-
-def is_too_close(report: Report) -> bool:
-    """Whether some attack isn't shown to be under the limits, with no proof to make up for that."""
-    return not standing_proof(report) and any(attack.status != "under" for attack in report.attacks)
-
-
-def status_of_limits(report: Report) -> str:
-    """The limits alone, whatever the checks say. It has a check's status, since the first screen lists it as one."""
-    if exceeds_a_limit(report):
-        return "failed"
-    if not (report.attacks or standing_proof(report)):
-        return "not-run"
-    further = (Cause.PEOPLE_UNSETTLED, Cause.SUBGROUPS_UNSETTLED, Cause.THREAT_SEEMS_OVER, Cause.THREAT_LIMIT_UNSHOWN)
-    is_open = is_too_close(report) or judge(report).doubts_for(*further)
-    return "blocked" if is_open or check_status(report, "releases") == "blocked" else "ok"
+    for test in report.limits.required_tests(report.access):
+        for threat in report.threats_named(test.held):
+            if threat.name not in report.limits.threats and not threat_is_under(threat, report.limits.tpr):
+                yield Ground(Cause.THREAT_LIMIT_UNSHOWN, names=[threat.name])

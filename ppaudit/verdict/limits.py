@@ -31,7 +31,7 @@ def threat_status(threat: Threat, limit: float, lower_bound: float | None) -> St
     return "under" if threat.result.high <= ceiling else "unsettled"
 
 
-# A stored status is believed only as far as the figures beside it agree. Where they differ, the worse counts.
+# "Under" needs both the stored status and the figures beside it. An attack is "over" if either of them says so.
 
 
 def attack_is_under(attack: AttackResult, limits: RocLimits) -> bool:
@@ -48,6 +48,6 @@ def threat_is_under(threat: Threat, limit: float) -> bool:
     return threat.status == "under" and threat.result.high <= threat.baseline + limit
 
 
-def threat_seems_over(threat: Threat) -> bool:
+def estimate_is_over(threat: Threat) -> bool:
     """By its estimate, whatever its interval."""
     return threat.limit is not None and threat.result.value > threat.baseline + threat.limit

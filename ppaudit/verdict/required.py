@@ -14,8 +14,9 @@ def was_tested(report: Report, kind: Kind) -> bool:
         return bool(searches_of_files(report))
     test = KIND_TESTS[kind]
     was_asked = kind in report.limits.require or test.threat in report.run.options.get("threats", ())
-    # A report that may be handed over holds no result. Its check "measurements" answers for them.
-    return bool(report.threats_named(test.results)) or (report.withheld and was_asked)
+    # A public copy holds no result. Its check "measurements" answers for them.
+    is_public_copy = report.withheld and report.basis == "proof"
+    return bool(report.threats_named(test.results)) or (is_public_copy and was_asked)
 
 
 def could_be_tried(report: Report, kind: Kind) -> bool:
@@ -28,7 +29,7 @@ def could_be_tried(report: Report, kind: Kind) -> bool:
 
 
 def searches_of_files(report: Report) -> list[CheckResult]:
-    """The checks that looked for records in the folder. Whoever gets that needn't copy the model."""
+    """A recipient of the weights has no need to copy the model, so the shipped files are searched for records."""
     if "members" not in report.run.options:
         return []
     of_files = [check for check in report.checks if check.id in ("folder", "tokenizer")]

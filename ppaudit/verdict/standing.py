@@ -21,11 +21,11 @@ def exceeds_a_limit(report: Report, *, leaks_only: bool = False) -> bool:
 
 
 def standing_proof(report: Report) -> Proof | None:
-    """The report's proof, if the verdict may rest on it and nothing speaks against it."""
+    """The report's proof, if it is of these weights and nothing refutes it. A pass also needs it within the limits."""
     is_checked = all(check_status(report, name) == "ok" for name in ("proof", "epsilon"))
     is_of_these_weights = all(check_status(report, name) in CLEARED for name in ("base", "manifest"))
     leaves_a_gap = any(check_status(report, name) == "blocked" for name in ("public-base", "people"))
-    # A report that may be handed over has one check, "measurements", in place of all its figures.
+    # A public copy has one check, "measurements", in place of all its figures.
     is_refuted = exceeds_a_limit(report) or check_status(report, "measurements") == "failed"
     if report.basis == "proof" and is_checked and is_of_these_weights and not leaves_a_gap and not is_refuted:
         return report.proof

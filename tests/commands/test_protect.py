@@ -4,11 +4,16 @@ from pathlib import Path
 
 import pytest
 import transformers
-from world import build_base, finding_ids, notes, words_of, write_csv
+from world import CLASSES, build_base, finding_ids, notes, words_of, write_csv
 
 from ppaudit.commands import protect as command
+from ppaudit.defenses.dp.noise import Randomness
+from ppaudit.defenses.protect.candidates import Candidate, choose
+from ppaudit.defenses.protect.plan import make_plan
 from ppaudit.formats.digests import shipped_digests
+from ppaudit.formats.options import ProtectOptions
 from ppaudit.formats.stored import read_any_report, read_report
+from ppaudit.runtime.cache import Cache
 
 
 @pytest.fixture
@@ -73,12 +78,25 @@ def test_a_killed_run_resumes_with_the_same_noise_and_other_inputs_are_refused(w
 
 
 def test_a_model_no_better_than_its_baseline_does_not_exit_0(protect):
-    files = {
-        name: write_csv(Path(f"{name}.csv"), notes(400, len(name), noise=1)) for name in ("members", "non_members")
-    }
-    ran = protect(**files)
+    """Each held-out text comes with every label, so every model is right for a third, whatever its noise."""
+    unseen = [row | {"label": label} for row in notes(130, 1) for label in CLASSES]
+    ran = protect(non_members=write_csv(Path("others.csv"), unseen))
     assert ran.status == 3 and "no better" in ran.out
     assert finding_ids(read_report(Path("out/confidential"))) & {"not-useful", "useless-model"}
+
+
+def test_which_model_ships_does_not_depend_on_who_is_a_member(world, monkeypatch):
+    """The vote's exact sum is the same whether or not a held-out person is a member, and one voter moves it by 1."""
+    sums = []
+    monkeypatch.setattr(Randomness, "noised", lambda self, total, deviation: sums.append(float(total)) or total)
+    built = [Candidate.at(world.model(name), str(world.base())) for name in ("leaky", "safe")]
+    members = [{"patient_id": f"m{at // 2}"} | row for at, row in enumerate(notes(200, 0))]
+    others = [{"patient_id": f"o{at // 2}"} | row for at, row in enumerate(notes(400, 1))]
+    for seen, unseen in ((members, others), (members + others[:2], others), (members, others[2:])):
+        files = {"members": write_csv(Path("a.csv"), seen), "non_members": write_csv(Path("b.csv"), unseen)}
+        options = ProtectOptions(**files, encoder=str(world.encoder()), max_records=100)
+        choose(make_plan(None, options, Cache(Path("cache"))), built)
+    assert len(sums) == 3 and sums[0] == sums[1] and abs(sums[0] - sums[2]) <= 1
 
 
 def test_the_policy_sets_the_noise_and_people_are_the_unit(protect):
@@ -128,4 +146,5 @@ def test_bad_input_is_refused_before_any_training(world, protect):
     body.config.id2label = {0: "LABEL_0", 1: "LABEL_1"}
     body.save_pretrained("body"), transformers.AutoTokenizer.from_pretrained(world.model()).save_pretrained("body")
     assert "which saw the records" in protect(world.model(), encoder="body").err
+    assert "which saw the records" in protect(world.model(), encoder="body", base="body", public_base=True).err
     assert Path("full/notes.txt").read_text() == "mine"

@@ -63,6 +63,13 @@ def test_a_pass_needs_the_figures_and_every_check(verify):
         {"checks": [*report["checks"], {"id": "later", "status": status, "message": "It didn't say ok."}]}
         for status in ("not-run", "blocked", "failed")
     ]
+    edits += [{"checks": [*report["checks"], report["checks"][0] | {"status": "blocked"}]}]
+    edits += [{"checks": [], "attacks": [attack | {"corrected": None} for attack in report["attacks"]]}]
+    edits += [{"limits": {part: {"auc": 0.9}}} for part in ("person", "subgroup")]
+    edits += [{"limits": {"require": ["model-inversion"]}, "withheld": True}]
+    unsettled = {"name": "model-inversion", "metric": "it", "baseline": 0.01, "limit": 0.05, "status": "unsettled"}
+    unsettled["result"] = {"value": 0.04, "low": 0, "high": 0.6}
+    edits += [{"limits": {"require": ["model-inversion"]}, "threats": [unsettled]}]
     for edit in edits:
         assert decided(Report(**report | edit)).verdict != "pass", edit
     assert decided(Report(**report)).verdict == "pass"
