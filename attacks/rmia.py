@@ -19,6 +19,7 @@ POPULATION = Signal(
     "population",
     lambda given: replace(given.read(given.queries.population), by_token=None).arrays(),
     lambda subject: None if subject.queries.population else "Pass --population.",
+    is_for_a_pass=True,
 )
 
 

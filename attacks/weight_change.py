@@ -15,8 +15,8 @@ from scipy import special
 from ppaudit.api.attack import Attack, Evidence
 from ppaudit.api.signal import Signal, SignalInput
 from ppaudit.api.subject import Subject
-from ppaudit.attacks.decoding.blocks import Unread, unread_parts
-from ppaudit.attacks.decoding.decode import ROW_SPACE, Decoder
+from ppaudit.attacks.decoding.blocks import Unread
+from ppaudit.attacks.decoding.decode import ROW_SPACE, decoders_of
 from ppaudit.attacks.decoding.likelihood import log_likelihood_ratio
 from ppaudit.attacks.decoding.settings import FULL, QUICK
 from ppaudit.runtime.arrays import Floats
@@ -36,8 +36,7 @@ def _take(given: SignalInput) -> dict[str, Floats]:
     settings = QUICK if given.queries.first_look else FULL
     candidates = [*given.examples, *given.queries.others]
     found = {}
-    for part, change in enumerate(tracked(weights.changes)):
-        decoder = Decoder.of(change, settings, weights.private_layers)
+    for part, decoder in enumerate(tracked(decoders_of(weights, settings))):
         figures = decoder.decode(
             given.task, candidates, given.device, scratch=given.scratch, most_bytes=given.queries.gradient_bytes
         )
@@ -73,15 +72,15 @@ def coverage(subject: Subject) -> Coverage | None:
     weights = subject.target.weights
     if weights is None:
         return None
-    decoders = [Decoder.of(change, FULL, weights.private_layers) for change in weights.changes]
+    decoders = decoders_of(weights)
     unread: set[Unread] = set()
     for decoder in decoders:
-        unread |= unread_parts(decoder.change, decoder.blocks, weights.private_layers)
+        unread |= decoder.unread()
     listed = [*subject.examples, *subject.queries.others]
     everyone = [*subject.examples, *subject.sample.background]
     return Coverage(
         listed_share=listed_share(subject),
-        drops_tokens=any(decoder.bytes_needed(listed) > subject.queries.gradient_bytes for decoder in decoders),
+        drops_tokens=any(decoder.drops_tokens(listed, subject.queries.gradient_bytes) for decoder in decoders),
         bytes_needed=max(decoder.bytes_needed(everyone) for decoder in decoders),
         unread=frozenset(unread),
     )

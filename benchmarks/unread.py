@@ -16,7 +16,7 @@ from yardsticks import MINILM, trained
 
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.decoding.blocks import Block
-from ppaudit.attacks.decoding.decode import Decoder
+from ppaudit.attacks.decoding.decode import decoders_of
 from ppaudit.attacks.decoding.gradients import Gradients
 from ppaudit.attacks.decoding.kfac import moments_of, precondition
 from ppaudit.attacks.decoding.likelihood import log_likelihood_ratio
@@ -37,7 +37,7 @@ def _subject(model: Path, **options: Any) -> Subject:
 
 
 def _odds(subject: Subject, settings: DecodingSettings) -> np.ndarray:
-    decoder = Decoder.of(subject.target.weights.changes[0], settings)
+    decoder = decoders_of(subject.target.weights, settings)[0]
     return log_odds(decoder.decode(subject.target.task, subject.examples), "listed")
 
 

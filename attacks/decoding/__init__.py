@@ -21,5 +21,6 @@ weights knows ΔW, and can compute gᵢ for any candidate. So they can regress f
 5. `likelihood.py` turns each coefficient into the log-likelihood ratio of membership.
 
 `row_space.py` is a second statistic from the same factors, which uses only the size of the backprops. `decode.py`
-runs steps 1 to 4, and `settings.py` has every constant of those. Who is a member plays no part in any of it.
+runs steps 1 to 4, and `settings.py` has every constant of those. `lora.py` does the same for a
+language model's adapter. Who is a member plays no part in any of it.
 """

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppaudit.attacks.decoding.blocks import Block, Group, choose_blocks
+from ppaudit.attacks.decoding.blocks import Block, Group, Unread, choose_blocks, unread_parts
 from ppaudit.attacks.decoding.gradients import Gradients, TableGradients, token_factors
 from ppaudit.attacks.decoding.kfac import Preconditioned, moments_of, precondition
+from ppaudit.attacks.decoding.lora import LoraDecoder
 from ppaudit.attacks.decoding.ridge import regress
 from ppaudit.attacks.decoding.row_space import share_in_row_space
 from ppaudit.attacks.decoding.settings import FULL, DecodingSettings
@@ -23,6 +24,8 @@ from ppaudit.models.batch import Examples, all_windows
 from ppaudit.runtime.arrays import Floats, Ints
 from ppaudit.runtime.progress import portion, tracked
 from ppaudit.targets.change import Change
+from ppaudit.targets.lora import LoraChange
+from ppaudit.targets.target import Weights
 from ppaudit.tasks.task import Task
 
 ROW_SPACE = "row-space"
@@ -36,10 +39,11 @@ class Decoder:
     change: Change
     blocks: dict[str, Block]  # by module
     settings: DecodingSettings
+    only_layers: Collection[str] = ()
 
     @staticmethod
     def of(change: Change, settings: DecodingSettings = FULL, only_layers: Collection[str] = ()) -> "Decoder":
-        return Decoder(change, choose_blocks(change, settings, only_layers), settings)
+        return Decoder(change, choose_blocks(change, settings, only_layers), settings, only_layers)
 
     def decode(
         self,
@@ -82,6 +86,12 @@ class Decoder:
     def bytes_needed(self, candidates: Examples) -> float:
         """To keep the factors of every token."""
         return float(self._bytes_per_token * _tokens_by_window(candidates).sum())
+
+    def drops_tokens(self, candidates: Examples, most_bytes: float) -> bool:
+        return self.bytes_needed(candidates) > most_bytes
+
+    def unread(self) -> set[Unread]:
+        return unread_parts(self.change, self.blocks, self.only_layers)
 
     @property
     def _reads_only_the_head(self) -> bool:
@@ -141,6 +151,16 @@ class Decoder:
 
         fitting = bisect_right(range(1, int(lengths.max())), most_bytes, key=bytes_with)
         return max(fitting, _FEWEST_TOKENS)
+
+
+def decoders_of(weights: Weights, settings: DecodingSettings = FULL) -> list[Decoder | LoraDecoder]:
+    """One, or one for each part of an ensemble."""
+    return [
+        LoraDecoder.of(change, settings)
+        if isinstance(change, LoraChange)
+        else Decoder.of(change, settings, weights.private_layers)
+        for change in weights.changes
+    ]
 
 
 def _tokens_by_window(examples: Examples) -> Ints:

@@ -11,11 +11,10 @@ from torch import Tensor
 
 from ppaudit.attacks.decoding.blocks import Block
 from ppaudit.attacks.decoding.store import Factors, FactorStore
-from ppaudit.models.batch import Examples, all_windows, at_rows, by_length
-from ppaudit.models.devices import tokens_that_fit
+from ppaudit.models.batch import Examples, all_windows, at_rows
+from ppaudit.models.devices import in_batches, tokens_that_fit
 from ppaudit.models.fast.kernels import product
 from ppaudit.models.fast.packed import first_token_only
-from ppaudit.runtime.progress import advance
 from ppaudit.tasks.task import Task
 
 
@@ -39,7 +38,6 @@ def token_factors(
     # A batch that isn't `plain` may go through fused kernels, which skip the layers' modules and so their hooks.
     needs_plain_batches = any(name.startswith(f"{network.base_model_prefix}.") for name in blocks)
     batch_tokens = tokens_that_fit(network, task.batch_tokens * (1 if device == "cpu" else 4), device)
-    batches = list(by_length(windows, batch_tokens))
     calls: list[_Call] = []
 
     def record_call(name: str, module: object, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
@@ -48,26 +46,31 @@ def token_factors(
         calls.append(_Call(name, inputs[0].detach(), outputs))
         return outputs.clone()  # some layers go on in place
 
+    def of_batch(rows: list[int]) -> list[tuple[str, Factors]]:
+        found = []
+        calls.clear()
+        batch = task.batch(at_rows(windows, rows), device, plain=needs_plain_batches)
+        # One forward pass, or for a masked language model several with other masks.
+        for losses in task.expected_losses(network, batch):
+            if not losses.requires_grad:  # no hooked module bears on the loss
+                break
+            fit = -losses.sum()
+            all_backprops = torch.autograd.grad(fit, [call.outputs for call in calls], materialize_grads=True)
+            for call, backprops in zip(calls, all_backprops, strict=True):
+                activations = _activations(call.inputs, backprops, blocks[call.module])
+                factors = Factors(activations, backprops, owners[rows])
+                kept = _one_row_per_token(factors, most_tokens, may_be_time_major=task.pad_left)
+                if kept and len(kept.owners):
+                    found.append((call.module, kept))
+            calls.clear()
+        return found
+
     # A BERT classifier's head reads only the first token, so its last layer can skip the others with no loss.
     with ExitStack() as hooks, torch.enable_grad(), first_token_only(network):
         for name in blocks:
             hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(record_call, name)))
-        for number, rows in enumerate(batches):
-            advance(number, len(batches))
-            batch = task.batch(at_rows(windows, rows), device, plain=needs_plain_batches)
-            # One forward pass, or for a masked language model several with other masks.
-            for losses in task.expected_losses(network, batch):
-                if not losses.requires_grad:  # no hooked module bears on the loss, in this batch or any other
-                    return
-                fit = -losses.sum()
-                all_backprops = torch.autograd.grad(fit, [call.outputs for call in calls], materialize_grads=True)
-                for call, backprops in zip(calls, all_backprops, strict=True):
-                    activations = _activations(call.inputs, backprops, blocks[call.module])
-                    factors = Factors(activations, backprops, owners[rows])
-                    kept = _one_row_per_token(factors, most_tokens, may_be_time_major=task.pad_left)
-                    if kept and len(kept.owners):
-                        yield call.module, kept
-                calls.clear()
+        for found in in_batches(of_batch, windows, batch_tokens):
+            yield from found
 
 
 def _activations(inputs: Tensor, backprops: Tensor, block: Block) -> Tensor:

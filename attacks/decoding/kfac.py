@@ -14,7 +14,7 @@ A table's activations are one-hot, so its A and R are diagonal. They are kept as
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -24,6 +24,16 @@ from ppaudit.attacks.decoding.settings import DecodingSettings
 from ppaudit.models.fast.kernels import product
 
 TINY = 1e-30  # keeps a divisor from being 0
+
+
+class GradientProducts(Protocol):
+    """All that the regression asks of the gradients g₁ … gₙ."""
+
+    def dot(self, matrix: Tensor) -> Tensor:
+        """⟨gᵢ, matrix⟩ for every i."""
+
+    def weighted_sum(self, coefficients: Tensor) -> Tensor:
+        """Σᵢ cᵢ gᵢ."""
 
 
 class Moments(NamedTuple):
@@ -38,7 +48,7 @@ class Moments(NamedTuple):
 class Preconditioned:
     """One block's part of the regression. Below, g̃ᵢ is a whitened gradient and Δ̃ the whitened change."""
 
-    gradients: Gradients
+    gradients: GradientProducts
     left_metric: Tensor  # L Lᵀ: B⁻¹, with any second whitening and the block's scale
     right_metric: Tensor  # R Rᵀ: A⁻¹
     preconditioned_change: Tensor  # L Δ̃ Rᵀ, whose product with gᵢ is ⟨g̃ᵢ, Δ̃⟩

@@ -49,13 +49,24 @@ class DecodingSettings:
     """In place of `backprop_damping`, for the table of token embeddings."""
 
     change_damping: float = 0.1
-    """For the second whitening of a wide matrix, by the covariance of its own change."""
+    """For the second whitening of a wide matrix or a LoRA, by the covariance of its own change."""
 
     token_weight_power: float = 0.75
     """An activation counts by this power of its backprop's norm, since a token with no gradient moved nothing."""
 
     sketch_width: int = 192
     """Random projections to this width give a whitened vector's norm to within a few percent."""
+
+    # A language model's LoRA, in `lora.py`.
+
+    lora_weights: int = 400_000
+    """Layers are read until their `up` matrices have this many weights. A record takes two bytes for each."""
+
+    lora_point: float = 0.5
+
+    lora_activation_damping: float = 0.001
+
+    lora_backprop_damping: float = 0.1
 
     # The regression.
 
@@ -72,5 +83,10 @@ class DecodingSettings:
 FULL = DecodingSettings()
 # For a first look, from which only a fail is believed.
 QUICK = DecodingSettings(
-    matrices=2, points=(0.4,), points_for_few_weights=(0.5,), covariance_tokens=20_000, solver_steps=4
+    matrices=2,
+    points=(0.4,),
+    points_for_few_weights=(0.5,),
+    lora_weights=200_000,
+    covariance_tokens=20_000,
+    solver_steps=4,
 )

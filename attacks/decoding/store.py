@@ -1,11 +1,11 @@
-"""Keeping the factors of every token's gradient, in bfloat16: in memory as far as they fit, and the rest on disk."""
+"""Keeping gradients or their factors, in bfloat16: in memory as far as they fit, and the rest on disk."""
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -32,33 +32,37 @@ class _OnDisk(NamedTuple):
     shape: torch.Size
 
 
-class FactorStore(ExitStack):
-    """Factors by module, in chunks. The file has no name, so nobody else reads it and a kill leaves nothing."""
+Rows = TypeVar("Rows", bound=tuple[Tensor, ...])  # tensors with equally many rows
 
-    def __init__(self, scratch: Path | None, device: str) -> None:
+
+class RowStore(ExitStack, Generic[Rows]):
+    """Rows by module, in chunks. The file has no name, so nobody else reads it and a kill leaves nothing."""
+
+    def __init__(self, kind: Callable[..., Rows], scratch: Path | None, device: str, memory_bytes: int) -> None:
         super().__init__()
+        self._kind = kind
         self.precision = torch.bfloat16 if has_bfloat16(device) else torch.float32  # in which factors are handed out
         self._scratch = scratch
         self._device = device
-        self._free_bytes = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else MEMORY_BYTES
+        self._free_bytes = torch.cuda.mem_get_info(device)[0] // 2 if device.startswith("cuda") else memory_bytes
         self._chunks: dict[str, list[list[Tensor | _OnDisk]]] = defaultdict(list)
-        self._pending: dict[str, list[Factors]] = defaultdict(list)
+        self._pending: dict[str, list[Rows]] = defaultdict(list)
         self._file: IO[bytes] | None = None
 
-    def add(self, module: str, factors: Factors) -> None:
+    def add(self, module: str, rows: Rows) -> None:
         pending = self._pending[module]
-        pending.append(factors)
-        if sum(each.activations.numel() + each.backprops.numel() for each in pending) > _CHUNK_VALUES:
+        pending.append(rows)
+        if sum(values.numel() for each in pending for values in each if values.is_floating_point()) > _CHUNK_VALUES:
             self._flush(module)
 
     def tokens(self, module: str) -> int:
         self._flush(module)
-        return sum(owners.shape[0] for _, _, owners in self._chunks[module])
+        return sum(chunk[0].shape[0] for chunk in self._chunks[module])
 
-    def read(self, module: str) -> Iterator[Factors]:
+    def read(self, module: str) -> Iterator[Rows]:
         self._flush(module)
         for chunk in self._chunks[module]:
-            yield Factors(*map(self._load, chunk))
+            yield self._kind(*map(self._load, chunk))
 
     def _flush(self, module: str) -> None:
         pending = self._pending.pop(module, None)
@@ -88,3 +92,8 @@ class FactorStore(ExitStack):
         self._file.seek(saved.offset)
         self._file.readinto(values.numpy().data)  # type: ignore[attr-defined]
         return values.view(torch.bfloat16).to(self._device, self.precision)
+
+
+class FactorStore(RowStore[Factors]):
+    def __init__(self, scratch: Path | None, device: str) -> None:
+        super().__init__(Factors, scratch, device, MEMORY_BYTES)

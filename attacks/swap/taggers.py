@@ -60,8 +60,9 @@ def _stanza(folder: Path | None, device: str) -> Tagger:
 def _token_classifier(name: str, device: str) -> Tagger:
     """transformers' pipeline ends byte-level words only at spaces, so it would miss a name after a bracket."""
     from ppaudit.models.batch import Batch, Example, by_length
+    from ppaudit.models.configs import load_config
     from ppaudit.models.folder import locate
-    from ppaudit.models.loading import load_config, load_network, load_tokenizer, window
+    from ppaudit.models.loading import load_network, load_tokenizer, window
     from ppaudit.tasks.tagging import Tagging, entity_spans
     from ppaudit.tasks.tokenizing import windows_of
 

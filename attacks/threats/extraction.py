@@ -6,17 +6,22 @@ Some texts can be completed without having been seen, so the rate stands against
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
+from ppaudit.api.check import Results
 from ppaudit.api.subject import Subject
 from ppaudit.api.threat import ByRecord, Lab, ThreatAttack, rates, require, some_rows
 from ppaudit.formats.report import Measurement, Threat
+from ppaudit.models.batch import IGNORED, Example
 from ppaudit.runtime.arrays import Floats, Ints
-from ppaudit.tasks.outputs import LOG_PROBABILITY, Outputs
+from ppaudit.targets.target import Target
+from ppaudit.tasks.outputs import LOG_PROBABILITY, RANKED_FIRST, Outputs
 
 TRIES = 100
 _RESULTS = ("extraction", "extraction-by-sampling")
+Successes = tuple[Floats, Floats]  # by the likeliest tokens, and by sampling
 
 
 def _secrets(subject: Subject) -> list[tuple[int, int]]:
@@ -33,10 +38,31 @@ def chance_within(tries: int, log_probability: Floats) -> Floats:
     return np.asarray(-np.expm1(tries * np.log1p(-np.exp(log_probability).clip(max=1 - 1e-12))))
 
 
-def _successes(outputs: Outputs) -> tuple[Floats, Floats]:
-    """By the likeliest tokens, and by sampling. A probe's scored tokens are those to be written."""
-    log_probability = np.array([tokens[:, LOG_PROBABILITY].sum(dtype=float) for tokens in outputs["by_token"]])
-    return (outputs["correct"] == 1).astype(float), chance_within(TRIES, log_probability)
+def _scored_already(probe: Example, example: Example) -> slice | None:
+    """Which of the record's scored tokens are the probe's. A causal model gave those the same chances then."""
+    length = len(probe.ids)
+    wanted = probe.target != IGNORED
+    if not (example.predicts_next and np.array_equal(probe.ids, example.ids[:length])):
+        return None
+    if not np.array_equal(probe.target[wanted], example.target[:length][wanted]):
+        return None
+    end = int((example.target[:length] != IGNORED).sum())
+    return slice(end - int(wanted.sum()), end)
+
+
+def _successes(subject: Subject, target: Target, known: Outputs | None, probes: Mapping[int, Example]) -> Successes:
+    """For the probes of these rows. `known` has the target's outputs on the audited records."""
+    tokens = {}
+    for row, probe in probes.items():
+        part = _scored_already(probe, subject.examples[row])
+        if part and known:
+            tokens[row] = known["by_token"][row][part]
+    unknown = [row for row in probes if row not in tokens]
+    if unknown:
+        tokens |= dict(zip(unknown, target.read([probes[row] for row in unknown])["by_token"], strict=True))
+    is_written = [bool(len(tokens[row])) and tokens[row][:, RANKED_FIRST].all() for row in probes]
+    log_probability = np.array([tokens[row][:, LOG_PROBABILITY].sum(dtype=float) for row in probes])
+    return np.array(is_written, dtype=float), chance_within(TRIES, log_probability)
 
 
 def _threat(subject: Subject, name: str, metric: str, rows: Ints, ours: Floats, by_base: Floats | None) -> Threat:
@@ -59,9 +85,12 @@ def run(subject: Subject, lab: Lab) -> list[Threat | ByRecord]:
     hidden = zip(records, _secrets(subject), strict=True)
     probes = [task.recall_probe(record, secret, model.tokenizer, subject.length.tokens) for record, secret in hidden]
     rows = some_rows(subject, np.array([probe is not None for probe in probes]), len(probes))
-    asked = list(filter(None, (probes[row] for row in rows)))
-    ours = _successes(subject.target.read(asked))
-    by_base = _successes(subject.target.base.read(asked)) if subject.target.base else (None, None)
+    asked = dict(zip(rows, filter(None, (probes[row] for row in rows)), strict=True))
+    assert isinstance(lab.results, Results)
+    evidence = lab.results.evidence
+    base = subject.target.base
+    ours = _successes(subject, subject.target, evidence.target.outputs, asked)
+    by_base = _successes(subject, base, evidence.base, asked) if base else (None, None)
     is_member = subject.audited.is_member[rows]
     chances = np.full(len(records), np.nan)
     chances[rows] = ours[1]

@@ -14,7 +14,7 @@ import numpy as np
 from ppaudit.api.provider import CLASSIFIERS
 from ppaudit.api.subject import Subject
 from ppaudit.api.threat import NO_OUTSIDERS, Lab, NotApplicable, ThreatAttack, require, some_rows
-from ppaudit.attacks.decoding.decode import Decoder
+from ppaudit.attacks.decoding.decode import decoders_of
 from ppaudit.attacks.decoding.settings import QUICK
 from ppaudit.attacks.vocabulary import why_unreadable
 from ppaudit.formats.policy import POLICY_FPR
@@ -93,7 +93,7 @@ def word_recovery(subject: Subject) -> Threat:
         # The rarest piece says most, and later ids are rarer.
         whole = [max(ids) if ids and moved[np.minimum(ids, len(moved) - 1)].all() else -1 for ids in pieces]
         scores["its embedding rows"] = np.array(whole, dtype=float)
-    found = [Decoder.of(change, QUICK).decode(model.task, asked, subject.device) for change in weights.changes]
+    found = [decoder.decode(model.task, asked, subject.device) for decoder in decoders_of(weights, QUICK)]
     for figure, way in _WAYS.items():
         values = [each[figure] for each in found if figure in each]
         if values:

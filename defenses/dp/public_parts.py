@@ -7,7 +7,7 @@ from typing import Any
 from ppaudit.api.provider import Provider
 from ppaudit.defenses.dp.sgd import NO_GUARANTEE_IN_BATCH
 from ppaudit.formats.manifest import MANIFEST
-from ppaudit.models.loading import load_config
+from ppaudit.models.configs import load_config
 from ppaudit.models.publicity import START_AGAIN, base_origin, not_known_public
 from ppaudit.records.overlap import text_key
 from ppaudit.records.reading import rows_named

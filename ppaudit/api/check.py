@@ -52,6 +52,7 @@ class Results(Measured):
     breakdowns: list[report.Breakdown] = field(default_factory=list)
     references: report.References | None = None
     why_few_references: str = ""  # why there are none, or fewer than asked for
+    has_failed_early: bool = False  # so that no references were trained
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Answer:
     message: str
     findings: Sequence[Finding] = ()
     applies: bool = True
+    ran: bool = True
 
     @staticmethod
     def blocked(finding: str, message: str, remedy: str) -> "Answer":
@@ -70,6 +72,11 @@ class Answer:
 
 def does_not_apply(because: str, *notes: Finding) -> Answer:
     return Answer(because, notes, applies=False)
+
+
+def not_run(because: str, *notes: Finding) -> Answer:
+    """It rules a pass out, as a blocked check does, but gives the team nothing to mend."""
+    return Answer(because, notes, ran=False)
 
 
 @dataclass(frozen=True)

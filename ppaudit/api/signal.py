@@ -92,6 +92,7 @@ class Signal:
         why_missing: gives a reason where the signal doesn't apply to a subject, and otherwise None.
         passes: its cost beyond reading the queries, in passes over the records. It serves time estimates.
         needs: what the recipient must have. With both kinds, `take` finds `target.weights`.
+        is_for_a_pass: it can't make a model fail before there are references, so it is put off until then.
         requirement: all that it needs, in a few words for the manual.
     """
 
@@ -101,6 +102,7 @@ class Signal:
     passes: float = 0
     needs: tuple[Access, ...] = ()
     requirement: str = ""
+    is_for_a_pass: bool = False
 
     def unmet(self, subject: "Subject") -> str | None:
         """Why it can't be taken, or None."""

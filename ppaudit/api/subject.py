@@ -18,6 +18,7 @@ from ppaudit.records.record import Entities, Record, Tagger
 from ppaudit.targets.length import Length
 from ppaudit.targets.model import Model
 from ppaudit.targets.target import Target
+from ppaudit.tasks.factory import ModelFactory
 from ppaudit.training.canaries import CanaryList
 
 
@@ -140,13 +141,20 @@ class Subject:
         saw_proxy = self.provider and self.provider.needs_public
         return self.encode(self.data.public if saw_proxy else [])
 
+    @property
+    def factory_for_training(self) -> ModelFactory:
+        """Only plain fine-tuning is known to leave the base's weights alone, so only that may share them."""
+        factory = self.model.factory
+        assert factory is not None
+        return replace(factory, shares_base=False) if self.provider else factory
+
     @cached_property
     def training(self) -> Training | None:
         """What the model was trained with, where its base is at hand."""
         if self.model.factory is None or self.target.base is None:
             return None
         return Training(
-            factory=self.model.factory,
+            factory=self.factory_for_training,
             examples=self.member_examples,
             seed=self.model.manifest.seed or 0,
             device=self.device,

@@ -48,11 +48,14 @@ def observe(
     private_layers = target.weights.private_layers if target.weights else ()
     # Even the base's entry names the model, since its precision follows the model's.
     weights = (of_base, model.folder.weights_digest(), model.manifest.ensemble, private_layers)
-    key = content_key(weights, model.factory or model.config.to_dict(), model.task, queries, subject.device)
+    key = content_key(weights, model.factory or model.config.to_dict(), model.task, subject.device)
+    of_examples = content_key(queries.examples)
+    of_queries = content_key(of_examples, replace(queries, examples=()))
     arrays: dict[str, Array] = {}
     for signal in signals:
-        # A plugin's signal may look at whatever the recipient has.
-        entry = content_key(key, signal.name, signal is OUTPUTS or sorted(target.lacking), code_version())
+        # Any other signal may look at all queries, and at whatever the recipient has.
+        looked_at = of_examples if signal is OUTPUTS else (of_queries, sorted(target.lacking))
+        entry = content_key(key, signal.name, looked_at, code_version())
         taken = cache.get("signals", entry)
         if taken is None:
             cache.create()
@@ -70,11 +73,12 @@ def base_outputs(subject: Subject, cache: Cache) -> Outputs | None:
     return observe(subject, cache, [OUTPUTS], Queries(subject.examples), of_base=True).outputs
 
 
-def gather_evidence(subject: Subject, cache: Cache, base: Outputs | None) -> Evidence:
+def gather_evidence(subject: Subject, cache: Cache, base: Outputs | None, *, for_a_pass: bool = True) -> Evidence:
     """The evidence that needs no reference model."""
     audited = subject.audited
     seed = subject.options.seed
-    target = observe(subject, cache, signals_for(subject), subject.queries)
+    signals = [signal for signal in signals_for(subject) if for_a_pass or not signal.is_for_a_pass]
+    target = observe(subject, cache, signals, subject.queries)
     tokens = tokens_of(subject)
     missing = _unmet_needs(subject, target, base)
     if isinstance(tokens, str):

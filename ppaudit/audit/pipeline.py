@@ -5,13 +5,13 @@ import math
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ppaudit.api.signal import OUTPUTS, Queries
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.weight_change import coverage
-from ppaudit.audit.controls import run_controls
+from ppaudit.audit.controls import Controls, run_controls
 from ppaudit.audit.lab import why_no_estimate
 from ppaudit.audit.measurement import base_outputs, gather_evidence, observe, signals_for
 from ppaudit.audit.outcome import Outcome
@@ -21,8 +21,9 @@ from ppaudit.audit.results import measure, measure_alone
 from ppaudit.audit.sample import with_sample
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import USUAL_RECORDS
+from ppaudit.models.batch import all_windows
 from ppaudit.records.people import may_name_people
-from ppaudit.references.plan import ReferencePlan, ReferenceSet, why_no_references
+from ppaudit.references.plan import ReferencePlan, ReferenceSet, are_asked_for, why_no_references
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.executors import cores
@@ -30,8 +31,14 @@ from ppaudit.runtime.progress import duration, log
 from ppaudit.training.pace import scoring_seconds
 
 _FEWEST_UNDER_BUDGET = 100  # records a side
+_FEWEST_AT_A_GLANCE = 150  # records a side
+_WORK_AT_A_GLANCE = 1.5e12  # weights times tokens
 _DEVIATIONS_TO_FAIL = 2.7  # of an AUC, once its bound is corrected for a dozen attacks
-_STOPPED = ReferenceSet(why_missing="--fail-fast stopped the scan at the first fail.", pending=True)
+_STOPPED = ReferenceSet(
+    why_missing="--fail-fast stopped the scan at the first fail.", pending=True, has_failed_early=True
+)
+_PENDING = ReferenceSet(why_missing="They are still training.", pending=True)
+_NOT_NEEDED = ReferenceSet(why_missing="The model fails without reference models.", has_failed_early=True)
 
 
 def run_audit(
@@ -40,10 +47,15 @@ def run_audit(
     cache: Cache,
     *,
     provisional: Callable[[Outcome], object] | None = None,
+    side_by_side: bool = False,
     share_teachers: bool = False,
     started: float | None = None,
 ) -> Outcome:
-    """`provisional` is given a first outcome while references train. The time budget counts from `started`."""
+    """`provisional` is given a first outcome while references train. The time budget counts from `started`.
+
+    A model that fails at a first look gets none of the work that only a pass needs. Models that are set
+    `side_by_side` get it all the same, so that their figures compare.
+    """
     deadline = None
     if options.time_budget:
         deadline = (started or time.monotonic()) + 60 * options.time_budget
@@ -56,38 +68,42 @@ def run_audit(
         return _without_attacks(subject, cache, deadline)
 
     subject = with_sample(subject, _records_that_fit(subject, deadline))
-    if not (deadline or options.dry_run):
-        subject = _decoded_in_full(subject, cache)
     no_references = why_no_references(subject) or ""
-    plan = None if no_references else ReferencePlan(subject, signals_for(subject), cache, deadline, share_teachers)
-    if options.dry_run:
-        return _plan_only(subject, plan.describe() if plan else no_references)
 
+    def plan_for(subject: Subject) -> ReferencePlan:
+        return ReferencePlan(subject, signals_for(subject), cache, deadline, share_teachers)
+
+    if options.dry_run:
+        return _plan_only(subject, no_references or plan_for(subject).describe())
     log.info("Auditing %s on %s records in each set.", subject.model.folder.name, f"{subject.audited.size:,}")
     note = _what_they_can_settle(subject)
     if note:
         log.warning("%s", note)
-    if options.fail_fast:
-        brief = subject.with_queries(Queries(subject.examples, others=subject.queries.others, first_look=True))
-        first_look = _measured(brief, cache, deadline)(_STOPPED)
-        if first_look.report.verdict == "fail":
-            return first_look
-    elif plan:
-        _announce(plan)
 
-    outcome_with = _measured(subject, cache, deadline)
-    if plan is None:
-        return outcome_with(ReferenceSet(why_missing=no_references))
     if options.fail_fast:
-        second_look = outcome_with(_STOPPED)
-        if second_look.report.verdict == "fail":
-            return second_look
-        _announce(plan)
+        glance = _Looks(cache, deadline).at(_for_a_glance(subject), for_a_pass=False)(_STOPPED)
+        if glance.report.verdict == "fail":
+            return glance
+    looks = _Looks(cache, deadline)
+    first_look = looks.at(subject, for_a_pass=False)
+    early = first_look(_PENDING)
+    has_failed = early.report.verdict == "fail"
+    if has_failed and options.fail_fast:
+        return first_look(_STOPPED)
+    if has_failed and not (are_asked_for(options) or side_by_side):
+        return first_look(ReferenceSet(why_missing=no_references) if no_references else _NOT_NEEDED)
+
+    if not (has_failed or deadline):
+        subject = _decoded_in_full(subject, cache)
+    if no_references:
+        return looks.at(subject)(ReferenceSet(why_missing=no_references))
+    plan = plan_for(subject)
     if provisional and not plan.is_cached:
-        early = outcome_with(ReferenceSet(why_missing="They are still training.", pending=True))
         provisional(early.amended(provisional=True))
-        if early.report.verdict == "fail":
-            log.info("The model fails already, and --fail-fast would stop here. %s", early.report.headline)
+    if has_failed:
+        log.info("The model fails already. %s", early.report.headline)
+    _announce(plan)
+    outcome_with = looks.at(subject)
     return outcome_with(plan.train(observe(subject, cache, [OUTPUTS], subject.queries).outputs.margin))
 
 
@@ -106,8 +122,18 @@ def _without_attacks(subject: Subject, cache: Cache, deadline: float | None) -> 
     return replace(outcome_of(subject, measure_alone(subject, cache, deadline)), complete=not deadline)
 
 
+def _for_a_glance(subject: Subject) -> Subject:
+    """With a lighter decoder and, where the model is slow, fewer records. A glaring leak shows on few."""
+    tokens = sum(len(window.ids) for window in all_windows(subject.examples))
+    share = _WORK_AT_A_GLANCE / (tokens * subject.model.weight_count)
+    size = max(int(share * subject.audited.size), _FEWEST_AT_A_GLANCE)
+    if size < subject.audited.size:
+        subject = with_sample(subject, size)
+    return subject.with_queries(Queries(subject.examples, others=subject.queries.others, first_look=True))
+
+
 def _decoded_in_full(subject: Subject, cache: Cache) -> Subject:
-    """With every token of every member, where a pass is still possible and the disk has room. A fail needs less."""
+    """With every token of every member, where the disk has room. A fail needs less."""
     if subject.by_proof or not subject.audited.has_outsiders:
         return subject
     decoded = coverage(subject)
@@ -117,20 +143,30 @@ def _decoded_in_full(subject: Subject, cache: Cache) -> Subject:
     at_once = (subject.options.workers or cores()) + 1
     if decoded.bytes_needed * at_once > shutil.disk_usage(cache.folder).free:
         return subject
-    so_far = _measured(subject, cache, None)(ReferenceSet(why_missing="They come later.", pending=True))
-    if so_far.report.verdict == "fail":
-        return subject
     log.info("Reading the weights again for every token of every member, since a pass takes that.")
     queries = replace(subject.queries, others=subject.sample.background, gradient_bytes=decoded.bytes_needed)
     return subject.with_queries(queries)
 
 
-def _measured(subject: Subject, cache: Cache, deadline: float | None) -> Callable[[ReferenceSet], Outcome]:
-    """Measures the model once, for a verdict with any references."""
-    base = base_outputs(subject, cache)
-    evidence = gather_evidence(subject, cache, base)
-    controls = run_controls(subject.audited, evidence, base.embedding if base else None)
-    return lambda trained: outcome_of(subject, measure(subject, evidence, controls, trained, cache, deadline))
+@dataclass
+class _Looks:
+    """Measurements of one model on one audit set, with more or fewer signals."""
+
+    cache: Cache
+    deadline: float | None
+    controls: Controls | None = None  # they don't depend on the model, so the first look's serve them all
+
+    def at(self, subject: Subject, *, for_a_pass: bool = True) -> Callable[[ReferenceSet], Outcome]:
+        """Measures the model once, for a verdict with any references."""
+        base = base_outputs(subject, self.cache)
+        evidence = gather_evidence(subject, self.cache, base, for_a_pass=for_a_pass)
+        controls = self.controls or run_controls(subject.audited, evidence, base.embedding if base else None)
+        self.controls = controls
+
+        def outcome_with(trained: ReferenceSet) -> Outcome:
+            return outcome_of(subject, measure(subject, evidence, controls, trained, self.cache, self.deadline))
+
+        return outcome_with
 
 
 def _what_they_can_settle(subject: Subject) -> str | None:

@@ -15,7 +15,6 @@ from ppaudit.checks import run_checks
 from ppaudit.formats.digests import shipped_digests
 from ppaudit.formats.policy import OF_STRAY_FILES
 from ppaudit.formats.report import WITHHELD, Data, Exposed, Finding, Hardening, Report, Skipped, strongest
-from ppaudit.models.contents import is_understood
 from ppaudit.reports.reasons import decided
 from ppaudit.runtime.files import display_path, files_under
 
@@ -76,7 +75,7 @@ def _digests(subject: Subject, findings: list[Finding]) -> dict[str, str]:
     stray = {name for each in findings if each.id in OF_STRAY_FILES and not each.waiver for name in each.files}
     if subject.target.files is None:
         files = files_under(model.folder.root).items()
-        others = (name for name, path in files if not is_understood(path, model.folder, model.base, model.tokenizer))
+        others = (name for name, path in files if not model.is_understood(path))
         stray = {name for name in others if not name.endswith(_WEIGHTS)}
     return {name: WITHHELD if name in stray else digest for name, digest in digests.items()}
 

@@ -37,7 +37,15 @@ def measure(
     evidence = with_references(subject, evidence, trained)
     unseen_swaps = _unseen_swaps(subject, cache)
     trusted = _trusted(subject, evidence, controls, trained)
-    results = judge_attacks(subject, membership_attacks(), evidence, controls, unseen_swaps, trusted)
+    results = judge_attacks(
+        subject,
+        membership_attacks(),
+        evidence,
+        controls,
+        unseen_swaps,
+        trusted,
+        is_first_look=trained.pending or trained.has_failed_early,
+    )
 
     parts = results.breakdowns + breakdowns.for_information(subject, results, strongest(results.attacks).name)
     if subject.origin.rounds and not trained.pending:
@@ -47,6 +55,7 @@ def measure(
         breakdowns=parts,
         references=trained.summary,
         why_few_references=trained.why_missing,
+        has_failed_early=trained.has_failed_early,
         out_of_time=trained.out_of_time,
     )
     results = _with_utility(subject, results, cache, quick=trained.pending)

@@ -45,8 +45,14 @@ def judge_attacks(
     controls: Controls,
     unseen_swaps: Curves | None = None,
     trusted: Evidence | None = None,
+    *,
+    is_first_look: bool = False,
 ) -> Results:
-    """`trusted` is the part of the evidence that the set-up vouches for, if not all of it."""
+    """`trusted` is the part of the evidence that the set-up vouches for, if not all of it.
+
+    A first look is corrected for the attacks that references would add too, so that looking twice raises no more
+    false alarms than looking once.
+    """
     audited = subject.audited
     limits = subject.options.limits
     raw, skipped = run_attacks(attacks, audited, evidence)
@@ -64,7 +70,8 @@ def judge_attacks(
     by_person = all(record.group is not None for record in audited.records)
     slices = breakdowns.slices_of(audited)
     curves_an_attack = 1 + by_person + (len(slices) if limits.subgroup else 0)
-    tail = corrected_tail(len(ran) * curves_an_attack)
+    to_come = [attack for attack in attacks if is_first_look and "references" in attack.needs]
+    tail = corrected_tail((len(ran) + 2 * len(to_come)) * curves_an_attack)  # each of those has its mirror
     results = _worth_listing([attack_result(attack, raw[attack.name], adjustment, limits, tail) for attack in ran])
     people = audit_people(subject, ran, raw, adjustment, tail) if by_person else None
     people = people and people.model_copy(update={"attacks": _worth_listing(people.attacks)})

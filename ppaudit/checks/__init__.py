@@ -41,6 +41,8 @@ def run_checks(subject: Subject, results: Measured | None) -> tuple[list[CheckRe
 def result_of(check: Check, answer: Answer) -> CheckResult:
     result = partial(CheckResult, id=check.name, label=check.label)
     blocking = [finding for finding in answer.findings if finding.blocks_pass]
+    if not answer.ran:
+        return result(status="not-run", message=answer.message)
     if not blocking:
         return result(status="ok" if answer.applies else "not-applicable", message=answer.message)
     standing = [finding for finding in blocking if not finding.waiver]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ppaudit.api.check import Answer, Check, blocker, does_not_apply, failure, note, warning
 from ppaudit.api.subject import Subject
-from ppaudit.models.contents import PICKLES, is_understood
+from ppaudit.models.contents import PICKLES
 from ppaudit.models.folder import unfetched_files
 from ppaudit.records.traces import Content, Traces
 from ppaudit.runtime.files import files_under, links_out_of
@@ -36,8 +36,8 @@ def _listed(names: list[str]) -> str:
 def _kinds_of(subject: Subject, path: Path, traces: Traces) -> Iterator[str]:
     model = subject.model
     name = path.name.lower()
-    content = Content.of(path, is_weights=path in model.folder.weight_files())
-    understood = is_understood(path, model.folder, model.base, model.tokenizer)
+    content = Content.of(path, is_weights=path in model.weight_files)
+    understood = model.is_understood(path)
     if traces.quoted_in(content) == "surely" or traces.token_ids_in(content):
         yield "training-data"
     elif traces.people_in(content) or (not understood and traces.value_for_each_in(content)):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppaudit.api.check import Answer, Check, Results, note
+from ppaudit.api.check import Answer, Check, Results, not_run, note
 from ppaudit.api.signal import Altered, Signal, SignalInput
 from ppaudit.api.subject import Subject
 from ppaudit.models.batch import Example, at_rows
@@ -68,7 +68,12 @@ def _margins(given: SignalInput) -> dict[str, Array]:
     return {name: given.read(reading.examples).margin for name, reading in given.queries.readings.items()}
 
 
-READINGS = Signal("readings", _margins, lambda subject: None if subject.queries.readings else "There is one reading.")
+READINGS = Signal(
+    "readings",
+    _margins,
+    lambda subject: None if subject.queries.readings else "There is one reading.",
+    is_for_a_pass=True,
+)
 
 
 def tells_members_better(claimed: Floats, other: Floats, is_member: Bools) -> bool:
@@ -101,6 +106,8 @@ def run(subject: Subject, results: Results) -> Answer:
     if length.source == "window" and in_doubt > 0.01:
         message = f"The length at which training cut records off is unknown, and it matters for {in_doubt:.0%} of them."
         return Answer.blocked("unknown-length", message, "Pass --max-length.")
+    if subject.queries.readings and READINGS in evidence.missing:
+        return not_run("Other readings of the records are only tried while a pass is possible.")
     for name, reading in subject.queries.readings.items():
         models = (evidence.target, *evidence.references)
         rows = reading.rows

@@ -44,7 +44,7 @@ def untouched_share(subject: Subject, evidence: Evidence) -> float:
 
 def _lost_to_rounding(subject: Subject, holders: Ints, untouched: Bools) -> bool:
     """Half precision loses the small updates of some tokens. A wrong member loses those of all of its own."""
-    if not (subject.model.lineage and subject.model.lineage.is_half_precision):
+    if not (subject.model.lineage and subject.model.lineage.is_rounded):
         return False
     rarest = holders == holders[holders > 0].min()
     return bool(untouched[rarest].mean() <= _ROUNDED_AWAY)

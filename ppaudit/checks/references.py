@@ -1,6 +1,6 @@
 """The strongest attacks are calibrated on reference models, and are only as good as those imitate the model."""
 
-from ppaudit.api.check import Answer, Check, Results, does_not_apply
+from ppaudit.api.check import Answer, Check, Results, does_not_apply, not_run, note
 from ppaudit.api.subject import Subject
 
 
@@ -8,6 +8,9 @@ def run(subject: Subject, results: Results) -> Answer:
     summary = results.references
     if not subject.audited.has_outsiders:
         return does_not_apply("With swapped negatives, reference models serve as the control.")
+    if results.has_failed_early:
+        message = "The model failed before any reference model was trained, so its figures are a lower bound."
+        return not_run(message, note("lower-bound", message, "For the whole figures, pass --references 4."))
     if summary is None:
         message = f"No attack calibrated on reference models ran. {results.why_few_references}"
         return Answer.blocked("no-references", message, "Let a scan finish with reference models, which a pass needs.")

@@ -17,6 +17,12 @@ def run(subject: Subject, results: Results | None) -> Answer:
     if unused:
         message = f"The weights file holds {len(unused)} tensors that the model doesn't use, which weren't audited."
         findings.append(blocker("unused-tensors", message, "Ship the copy that `ppaudit harden` writes."))
+    if model.folder.quantization:
+        message = (
+            "The weights are quantized. The rounding hides part of their change, which a better attack may recover."
+        )
+        remedy = "Scan the model from before quantization, since rounding its weights adds nothing to what they reveal."
+        findings.append(blocker("quantized", message, remedy))
     if subject.by_proof:
         return Answer("Every stored tensor is part of the model, and so covered by the proof.", findings)
     reason = results.evidence.missing.get("tokens") if isinstance(results, Results) else why_unreadable(model)

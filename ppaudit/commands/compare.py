@@ -53,7 +53,8 @@ def compare(entries: Sequence[StudyModel], out: Path) -> Comparison:
     teachers = {entry.teacher for entry in entries}
     outcomes = []
     for entry in entries:
-        outcome = scan_with(entry.model, _scan_options(entry, entries), share_teachers=entry.name in teachers)
+        options = _scan_options(entry, entries)
+        outcome = scan_with(entry.model, options, side_by_side=True, share_teachers=entry.name in teachers)
         outcomes.append(outcome.amended(name=entry.name))
         save_outcome(outcomes[-1], out / "reports" / entry.name, cache)
     comparison = side_by_side(outcomes)

@@ -38,6 +38,8 @@ def harden(name: str, copy: Path, options: ScanOptions, min_records: int | None)
         reason = subject.model.why_no_base
         if reason:
             raise InputError(f"Rows go back to the base's values. {reason}")
+        if subject.model.folder.quantization:
+            raise InputError(f"{subject.model.folder.name}: is quantized. Harden the model from before quantization.")
         if subject.model.other_base:  # the copy would record this base as its own
             raise InputError(subject.model.other_base)
     problems.raise_any()

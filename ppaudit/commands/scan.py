@@ -42,7 +42,9 @@ def scan(model: str | Path, *, config: str | Path | None = None, **options: Any)
         raise
 
 
-def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool = False) -> Outcome:
+def scan_with(
+    model: str | Path, options: ScanOptions, *, side_by_side: bool = False, share_teachers: bool = False
+) -> Outcome:
     started = time.monotonic()
     cache = checked_places(model, options)
     options = with_out_cleared(options)
@@ -61,7 +63,7 @@ def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool =
     contents = _contents(model, options)
     ledger = ledger_path(options.ledger)
     releases = file_digest(ledger) if ledger.is_file() else None
-    key = contents and content_key(contents, releases, datetime.date.today())  # waivers expire
+    key = contents and content_key(contents, releases, side_by_side, datetime.date.today())  # waivers expire
     stored = cache.get("outcome", key) if key else None
     if stored:
         outcome = Outcome.from_arrays(stored)
@@ -69,7 +71,15 @@ def scan_with(model: str | Path, options: ScanOptions, *, share_teachers: bool =
         from ppaudit.audit.pipeline import run_audit
 
         early = published if options.out else None
-        outcome = run_audit(model, options, cache, provisional=early, share_teachers=share_teachers, started=started)
+        outcome = run_audit(
+            model,
+            options,
+            cache,
+            provisional=early,
+            side_by_side=side_by_side,
+            share_teachers=share_teachers,
+            started=started,
+        )
         if contents and contents != _contents(model, options):
             raise InputError("The model or an input file changed during the scan. Run it again.")
         is_open = outcome.report.base and not outcome.report.base_origin  # until its hub model is downloaded

@@ -156,7 +156,12 @@ class ScanOptions(ModelOptions):
         Tag.THIS_RUN | Tag.ONE_TRAINING, "An earlier report.json; a significant rise in risk is flagged."
     )
     references: int = option(
-        Tag.STRENGTH, "Reference models to train, in pairs; 0 skips them.", 4, ge=0, le=256, multiple_of=2
+        Tag.STRENGTH,
+        "Reference models to train, in pairs. Unless it is given, a model that fails first gets none.",
+        4,
+        ge=0,
+        le=256,
+        multiple_of=2,
     )
     epochs: float | None = option(
         Tag.RECIPE | Tag.ONE_TRAINING, "Epochs that the model was trained for.", gt=0, le=10_000
@@ -201,9 +206,7 @@ class ScanOptions(ModelOptions):
     )
     scheduler: str | None = option(Tag.THIS_RUN | Tag.NO_EFFECT, "Address of a Dask scheduler to train references on.")
     time_budget: float | None = option(Tag.THIS_RUN, "Minutes to spend; the report says what didn't fit.", gt=0)
-    fail_fast: bool = option(
-        Tag.THIS_RUN, "Stop before reference models train, if the model fails without them.", False
-    )
+    fail_fast: bool = option(Tag.THIS_RUN, "Take a quick look first, and stop at the first fail.", False)
     dry_run: bool = option(Tag.THIS_RUN, "Print the plan and a measured time estimate, and audit nothing.", False)
     show_text: bool = option(
         Tag.THIS_RUN, "Quote the most exposed records, which makes the report confidential.", False

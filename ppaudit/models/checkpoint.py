@@ -89,7 +89,9 @@ def head_size(state: State) -> int | None:
 def table_size(state: State, network: Any) -> int:
     """The rows of the token table, where it is stored."""
     name = next(name for name, module in network.named_modules() if module is network.get_input_embeddings())
-    tables = (weight for key, weight in state.items() if re.search(rf"{name}(.base_layer)?.weight$", key))
+    tables = (
+        weight for key, weight in state.items() if re.search(rf"{name}(.token_adapter)?(.base_layer)?.weight$", key)
+    )
     return max(map(len, tables), default=0)
 
 
@@ -102,6 +104,10 @@ def fill(network: Any, state: State, name: str) -> list[str]:
                 f"{name}: has {len(state)} arrays, but the base has {len(expected)}. Check --base and --task."
             )
         state = dict(zip(expected, state.values(), strict=True))
+    # safetensors stores a weight that two layers share under one of its names.
+    by_storage = {expected[key].data_ptr(): weight for key, weight in state.items() if key in expected}
+    tied = {key: by_storage[weight.data_ptr()] for key, weight in expected.items() if weight.data_ptr() in by_storage}
+    state = tied | state
     missing = [key for key, weight in expected.items() if key not in state or state[key].shape != weight.shape]
     unused = [key for key in state if key not in expected]
     refuse_unfilled(name, missing, unused)

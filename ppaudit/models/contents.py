@@ -31,8 +31,10 @@ _MOST_SETTINGS_BYTES = 8 * 1024**2
 _NOT_PROSE = re.compile(r"[A-Za-z0-9+/=]{200}|\0|(?:\d[\d.e-]*+[\s,;\[\]-]++){100}")  # encoded data, or many numbers
 
 
-def is_understood(path: Path, folder: ModelFolder, base: ModelFolder | None, tokenizer: Any) -> bool:
-    if path in folder.weight_files():
+def is_understood(
+    path: Path, folder: ModelFolder, base: ModelFolder | None, tokenizer: Any, audited_weights: list[Path]
+) -> bool:
+    if path in audited_weights:
         return _is_brief(safetensors_metadata(path))
     of_module = path.name == "config.json" and re.fullmatch(r"\d_(Pooling|Normalize)", path.parent.name)
     if path.parents[bool(of_module)] not in (folder.root, folder.loaded):

@@ -14,7 +14,7 @@ import torch
 import transformers
 from transformers.utils import ModelOutput
 
-from ppaudit.models.loading import quietly
+from ppaudit.models.quiet import quietly
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import file_digest
 

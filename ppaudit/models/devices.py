@@ -1,16 +1,21 @@
 """Where models run, and what to do when that place is full."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from ppaudit.models.batch import Examples, by_length
+from ppaudit.models.configs import text_config
 from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.progress import advance
 
 _ACTIVATION_BYTES = 1.3e9
 _FLOATS_A_UNIT = 32  # that one layer keeps for a token, for each unit of its width
+
+Result = TypeVar("Result")
 
 
 def choose_device(wanted: str) -> str:
@@ -38,18 +43,38 @@ def mixed_precision(device: str, wanted: bool) -> AbstractContextManager[object]
     return torch.autocast(kind, torch.bfloat16) if wanted and has_bfloat16(device) else nullcontext()
 
 
-def tokens_that_fit(network: Any, wanted: int, device: str) -> int:
+def tokens_that_fit(network: Any, wanted: int, device: str, share_of_depth: float = 1.0) -> int:
     """For a backward pass. A GPU says when it is full, but a processor's memory is just taken."""
-    config = network.config
-    sizes = [getattr(config, name, None) or 1 for name in ("num_hidden_layers", "hidden_size")]
-    writes = getattr(network, "get_output_embeddings", lambda: None)() is not None
-    floats = _FLOATS_A_UNIT * sizes[0] * sizes[1] + 3 * config.vocab_size * writes
+    config = text_config(network.config)
+    depth, width = (getattr(config, name, None) or 1 for name in ("num_hidden_layers", "hidden_size"))
+    head = getattr(network, "get_output_embeddings", lambda: None)()
+    keeps_logits = head is not None and any(weight.requires_grad for weight in head.parameters())
+    floats = _FLOATS_A_UNIT * share_of_depth * depth * width + 3 * config.vocab_size * keeps_logits
     return min(wanted, max(int(_ACTIVATION_BYTES / (4 * floats)), 1)) if device == "cpu" else wanted
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     signs = ("out of memory", "can't allocate memory")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def in_batches(run: Callable[[list[int]], Result], examples: Examples, tokens: int) -> Iterator[Result]:
+    """`run` gets the positions of examples of like length. A batch that the device has no room for is split."""
+    pending = list(by_length(examples, tokens))[::-1]
+    in_all = sum(len(example.ids) for example in examples)
+    done = 0
+    while pending:
+        rows = pending.pop()
+        try:
+            result = run(rows)
+        except RuntimeError as error:
+            if not is_out_of_memory(error) or len(rows) == 1:
+                raise
+            pending += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
+            continue
+        done += sum(len(examples[row].ids) for row in rows)
+        advance(done, in_all)
+        yield result
 
 
 @contextmanager

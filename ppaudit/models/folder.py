@@ -11,6 +11,7 @@ from ppaudit.runtime.files import display_path, file_digest
 from ppaudit.runtime.text import read_json
 
 TRAINER_STATE = "trainer_state.json"
+GGUF = "gguf"
 SETFIT_HEAD = "model_head.safetensors"
 WEIGHTS = re.compile(r"(adapter_model|model|pytorch_model|ensemble|matching)(-\d+-of-\d+)?\.(safetensors|bin)")
 _SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model", "spm.model")
@@ -19,7 +20,7 @@ _ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _WHOLE_FILES = ("model.safetensors", "pytorch_model.bin")
 _OWN_FILES = ("ensemble.safetensors", "matching.safetensors")
 _MODEL_FILES = (*_OWN_FILES, *(name + index for name in _WHOLE_FILES for index in ("", ".index.json")))
-_CHECKPOINTS = (".npz", ".pt", ".pth", ".bin", ".safetensors")
+_CHECKPOINTS = (".npz", ".pt", ".pth", ".bin", ".safetensors", ".gguf")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_TEXT_FILES = ["*.json", "*.txt", "*.md", "*.csv", "*.tsv", "*.jsonl"]
 _HUB_FILES = [*_HUB_TEXT_FILES, "*.model", "model*.safetensors", "adapter_model.*"]
@@ -55,6 +56,18 @@ class ModelFolder:
     @property
     def is_checkpoint(self) -> bool:
         return self.root.is_file()
+
+    @property
+    def quantization(self) -> str | None:
+        """The method by which its weights are stored. A config beside an adapter only tells of the base's."""
+        if self.is_checkpoint:
+            return GGUF if self.root.suffix == ".gguf" else None
+        config = {} if self.is_adapter else self.json("config.json")
+        settings = config.get("quantization_config")
+        if not settings:
+            return None
+        unnamed = "mlx" if "quantization" in config else "bitsandbytes"  # early releases of which named no method
+        return str(settings.get("quant_method", unnamed)) if isinstance(settings, dict) else "an unknown method"
 
     def tokenizer_folder(self) -> Path | None:
         folders = (self.loaded, self.root)
@@ -105,6 +118,11 @@ def _loaded_folder(root: Path, name: str) -> Path:
     """In a Trainer's output folder: the final model, else the best checkpoint, else the last."""
     folder = root
     if not _weights_in(root):
+        if (root / "adapters.safetensors").is_file():
+            remedy = "Run `mlx_lm.fuse --dequantize`, and scan the folder that it writes."
+            raise InputError(f"{name}: is an adapter in the format of mlx-lm, which ppaudit doesn't read. {remedy}")
+        if any(root.glob("*.gguf")):
+            raise InputError(f"{name}: holds GGUF files. Name the one that ships, and pass --base.")
         checkpoints = [path for path in root.glob("checkpoint-*") if path.name[11:].isdigit() and _weights_in(path)]
         if not checkpoints:
             raise InputError(f"{name}: holds no model.safetensors or pytorch_model.bin. Name the model's own folder.")

@@ -1,58 +1,40 @@
 """Loading a model strictly: nothing random, nothing crippled, and no code from its folder."""
 
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 import transformers
 from safetensors import SafetensorError
 
-from ppaudit.models.folder import ModelFolder
+from ppaudit.models import quantized
+from ppaudit.models.configs import text_config
+from ppaudit.models.folder import GGUF, ModelFolder
+from ppaudit.models.frozen import freeze, stored_dtype, twin_of
+from ppaudit.models.quiet import quietly
 from ppaudit.models.weights import position_table
+from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import InputError
 
 LOCAL_AND_SAFE = {"local_files_only": True, "trust_remote_code": False}
 _USUAL_WINDOW = 512
+_SHARED: WeakValueDictionary[str, Any] = WeakValueDictionary()
+_NOT_OF_THE_WEIGHTS = ("_name_or_path", "pad_token_id", "dtype", "transformers_version")
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """transformers' own log lines hold absolute paths, and what they warn of is checked here."""
-    logging = transformers.utils.logging
-    level = logging.get_verbosity()
-    bars = logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.CRITICAL)
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
+def read_network(
+    folder: ModelFolder, auto_class: str, config: Any, dtype: torch.dtype = torch.float32, *, packed: bool = False
+) -> tuple[Any, dict[str, Any]]:
+    """The network, and transformers' account of the weights that didn't fit.
 
-
-def load_config(folder: ModelFolder) -> Any:
-    stored = folder.json("config.json")
-    if stored.get("auto_map") or folder.json("tokenizer_config.json").get("auto_map"):
-        remedy = "Save it as an architecture that is built into transformers."
-        raise InputError(f"{folder.name}: needs remote code (auto_map), which ppaudit never runs. {remedy}")
-    if stored.get("quantization_config"):
-        raise InputError(f"{folder.name}: is quantized. Audit the model from before quantization.")
-    try:
-        with quietly():
-            # Left in, these would let a folder fetch attention kernels from the hub.
-            plain = {key: value for key, value in stored.items() if not key.endswith("_implementation")}
-            return transformers.AutoConfig.for_model(**plain)
-    except Exception:  # each config class checks its own fields in its own way
-        problem = f"transformers {transformers.__version__} doesn't know its model_type, or refuses a value in it"
-        raise InputError(f"{folder.name}/config.json: {problem}. Save it again, or upgrade transformers.") from None
-
-
-def read_network(folder: ModelFolder, auto_class: str, config: Any) -> tuple[Any, dict[str, Any]]:
-    """The network in float32, and transformers' account of the weights that didn't fit."""
+    Quantized weights become ordinary ones. With `packed`, those of bitsandbytes in 4 bits stay as they are.
+    """
+    config = deepcopy(config) if folder.quantization else config
+    options = quantized.loading_options(folder, config)
+    source = folder.root.parent if folder.quantization == GGUF else folder.loaded
     # On a GPU, transformers would otherwise fetch compiled kernels from the hub, and run them.
     load = partial(
         getattr(transformers, auto_class).from_pretrained, weights_only=True, use_kernels=False, **LOCAL_AND_SAFE
@@ -60,7 +42,9 @@ def read_network(folder: ModelFolder, auto_class: str, config: Any) -> tuple[Any
     reporting = {"output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
         with quietly():
-            network, account = load(folder.loaded, config=config, dtype=torch.float32, **reporting)
+            network, account = load(source, config=config, dtype=dtype, **options, **reporting)
+            if folder.quantization and not (packed and getattr(network, "is_loaded_in_4bit", False)):
+                network = quantized.as_plain_network(network, auto_class, config, dtype)
     except pickle.UnpicklingError:
         problem = "its weights file is damaged, or is a pickle that would run code, which ppaudit refuses"
         raise InputError(f"{folder.name}: {problem}. Save the model as safetensors.") from None
@@ -69,6 +53,18 @@ def read_network(folder: ModelFolder, auto_class: str, config: Any) -> tuple[Any
     except (ValueError, TypeError, AttributeError, KeyError):
         raise InputError(f"{folder.name}: its weights and config don't load as {auto_class}. Save it again.") from None
     return network.eval(), account
+
+
+def shared_base(folder: ModelFolder, auto_class: str, config: Any) -> tuple[Any, list[str]]:
+    """A frozen network on this process's one copy of the weights, and the names of those that the folder lacks."""
+    settings = {key: value for key, value in config.to_dict().items() if key not in _NOT_OF_THE_WEIGHTS}
+    key = content_key(folder.weights_digest(), auto_class, settings)
+    network = _SHARED.get(key)
+    if network is None:
+        network, account = read_network(folder, auto_class, deepcopy(config), stored_dtype(folder), packed=True)
+        network.random_weights = unfilled(account)
+        _SHARED[key] = freeze(network)
+    return twin_of(network), network.random_weights
 
 
 def unfilled(account: dict[str, Any]) -> list[str]:
@@ -92,7 +88,7 @@ def refuse_unfilled(name: str, missing: list[str], unexpected: list[str]) -> Non
 
 def refuse_non_finite(name: str, network: Any) -> None:
     for key, weight in network.named_parameters():
-        if not weight.detach().sum().isfinite():
+        if weight.is_floating_point() and not torch.stack(weight.detach().aminmax()).isfinite().all():
             raise InputError(f"{name}: {key} holds NaN or infinite weights. Train it again with a lower rate.")
 
 
@@ -116,5 +112,5 @@ def window(network: Any, tokenizer: Any) -> int:
     positions = position_table(network)
     if positions:
         return len(positions[0]) - positions[1]
-    limits = (getattr(network.config, "max_position_embeddings", None), tokenizer.model_max_length)
+    limits = (getattr(text_config(network.config), "max_position_embeddings", None), tokenizer.model_max_length)
     return next((int(limit) for limit in limits if limit and 0 < limit < 1e6), _USUAL_WINDOW)

@@ -1,5 +1,6 @@
 """What a folder records of where it came from: its manifest and its base."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,8 @@ import yaml
 from ppaudit.formats.manifest import MANIFEST, Manifest
 from ppaudit.models.folder import ModelFolder, locate, looks_like_hub_name
 from ppaudit.runtime.errors import InputError
+
+_QUANTIZED_ENDING = re.compile(r"(-unsloth)?(-bnb)?-[48]bit$")
 
 
 def read_manifest(folder: ModelFolder) -> Manifest:
@@ -22,9 +25,20 @@ def read_manifest(folder: ModelFolder) -> Manifest:
     return Manifest(base=manifest.base, base_digest=manifest.base_digest, ensemble=manifest.ensemble, stale=True)
 
 
+def recorded_revision(folder: ModelFolder) -> str | None:
+    """Of an adapter's base. Unsloth writes its own name there."""
+    revision = folder.json("adapter_config.json").get("revision")
+    return revision if isinstance(revision, str) and revision != "unsloth" else None
+
+
+def unquantized_name(name: str) -> str:
+    """What the names of a model and of its 4-bit copies, by any publisher, have in common."""
+    return _QUANTIZED_ENDING.sub("", Path(name).name.casefold()).removeprefix("meta-")
+
+
 def find_base(folder: ModelFolder, manifest: Manifest, named: str | None) -> ModelFolder | str:
     """The base model, or the reason that there is none. Only a base that the user named is downloaded."""
-    revision = folder.json("adapter_config.json").get("revision")
+    revision = recorded_revision(folder)
     if named and manifest.provider == "private-head":  # a config's base is seldom its encoder
         recorded = find_base(folder, manifest, None)
         return locate(named, role="base") if isinstance(recorded, str) else recorded
@@ -42,7 +56,7 @@ def find_base(folder: ModelFolder, manifest: Manifest, named: str | None) -> Mod
 
 def at_hand(name: str, folder: ModelFolder) -> Iterator[ModelFolder]:
     """The models on this machine that a folder may mean by this name."""
-    revision = folder.json("adapter_config.json").get("revision")
+    revision = recorded_revision(folder)
     for candidate in (name, folder.root.absolute().parent / name):
         with suppress(InputError):
             base = locate(candidate, role="base", download=False, revision=revision)

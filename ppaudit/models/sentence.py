@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from ppaudit.models.configs import load_config
 from ppaudit.models.folder import SETFIT_HEAD, ModelFolder, locate
-from ppaudit.models.loading import load_config, load_network
+from ppaudit.models.loading import load_network
 from ppaudit.runtime.errors import InputError
 
 SETFIT_LOADER = f"{__name__}:load_setfit"

@@ -4,6 +4,8 @@ from typing import Any, cast
 
 import torch
 
+from ppaudit.models.configs import text_config
+
 State = dict[str, torch.Tensor]
 
 _POSITION_TABLES = ("position_embeddings", "wpe", "embed_positions")
@@ -35,7 +37,7 @@ def embedding_block(network: Any) -> set[str]:
 
 def layer_stack(network: Any) -> tuple[str, int] | None:
     """The name and depth of the (first) stack of layers."""
-    depth = getattr(network.config, "num_hidden_layers", None)
+    depth = getattr(text_config(network.config), "num_hidden_layers", None)
     stacks = ((name, len(part)) for name, part in network.named_modules() if isinstance(part, torch.nn.ModuleList))
     return next((stack for stack in stacks if stack[1] == depth), None)
 

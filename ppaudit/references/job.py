@@ -92,8 +92,7 @@ def run_job(job: Job) -> dict[str, Array]:
     )
     with _ONE_AT_A_TIME, torch_threads(job.threads):
         network = job.provider.train(training).network
-        base = work.factory.untouched().eval()
-        target = Target.of_training(network, base, work.factory.task, device, job.provider.private_layers(base))
+        target = Target.of_training(network, work.factory, device, job.provider.private_layers)
         assert target.weights is not None
         if work.hardened_from:
             target.weights.reset_rare_rows(training.examples, work.hardened_from)

@@ -12,6 +12,7 @@ from ppaudit.api.provider import Provider
 from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Queries, Signal
 from ppaudit.api.subject import Subject
 from ppaudit.defenses.teacher import Teacher
+from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import WORST_OFF, References
 from ppaudit.models.folder import TRAINER_STATE
 from ppaudit.references.job import Reference, Workload, run_job, training_record
@@ -48,18 +49,23 @@ class ReferenceSet:
     why_missing: str = ""  # why there are none, or fewer than asked for
     out_of_time: bool = False
     pending: bool = False  # they are still to be trained, or never will be, and no other slow attack is to run
+    has_failed_early: bool = False  # the model did, so none are trained
     trainer: Trainer | None = None
 
 
 _NO_TIME = ReferenceSet(why_missing="The time budget left no room for reference models.", out_of_time=True)
 
 
+def are_asked_for(options: ScanOptions) -> bool:
+    """Otherwise references are trained only where the verdict needs them."""
+    is_named = "references" in options.model_fields_set and options.references > 0
+    return is_named or WORST_OFF in (*options.threats, *options.limits.threats)
+
+
 def why_no_references(subject: Subject) -> str | None:
     if subject.options.references == 0:
         return "No reference models were asked for (--references 0)."
-    options = subject.options
-    asked = "references" in subject.options.model_fields_set
-    if subject.by_proof and not asked and WORST_OFF not in (*options.threats, *options.limits.threats):
+    if subject.by_proof and not are_asked_for(subject.options):
         return "A proof needs no reference models. --references 4 trains them all the same."
     if subject.origin.command:
         return subject.model.why_no_base
@@ -139,12 +145,11 @@ class ReferencePlan:
     def _runner(self) -> Runner:
         subject = self.subject
         audited = subject.audited
-        assert subject.model.factory is not None
         signals = self.signals
         if audited.has_outsiders:
             signals = [BARE_OUTPUTS if signal is OUTPUTS else signal for signal in signals]
         workload = Workload(
-            factory=subject.model.factory,
+            factory=subject.factory_for_training,
             queries=subject.queries,
             in_file_order=audited.in_file_order,
             background=subject.sample.background,
@@ -185,8 +190,8 @@ class ReferencePlan:
         model = self.subject.model
         device = self.subject.device
         threads = self._runner.threads
-        assert model.factory is not None
-        training = training_seconds(model.factory, self.subject.examples, self.provider.recipe(), device, threads)
+        factory = self.subject.factory_for_training
+        training = training_seconds(factory, self.subject.examples, self.provider.recipe(), device, threads)
         scoring = scoring_seconds(model.network, model.task, self.subject.examples, device) * cores() / threads
         return training, scoring * self.subject.queries.work(self.signals)
 

@@ -1,4 +1,4 @@
-"""A PEFT adapter. It answers merged into its base, and its change of the weights is read from its own factors."""
+"""PEFT adapters as they are stored. Any but a language model's plain LoRA (`lora.py`) answers merged into its base."""
 
 import json
 import warnings
@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ppaudit.models.configs import text_config
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.loading import refuse_unfilled
+from ppaudit.models.origin import recorded_revision
 from ppaudit.models.weights import State
 from ppaudit.runtime.errors import InputError
+from ppaudit.targets.lora import merged_weights
 
 _MERGEABLE = ("LORA", "IA3", "LOHA", "LOKR", "OFT")
 _NOT_SETTINGS = ("base_model_name_or_path", "auto_mapping", "revision", "megatron_config", "megatron_core")
@@ -36,12 +40,17 @@ def adapter_settings(folder: ModelFolder) -> dict[str, Any]:
     return {key: value for key, value in stored.items() if key not in _NOT_SETTINGS} | {"inference_mode": False}
 
 
+def without_wrapper(network: Any) -> Any:
+    """The transformers model, with the adapter still in its layers."""
+    return network.get_base_model() if hasattr(network, "get_base_model") else network
+
+
 def low_rank_factors(network: Any) -> dict[str, LowRank]:
     """By the names that the modules have once merged. Empty unless the network carries a plain LoRA."""
     if not hasattr(network, "peft_config"):
         return {}
     factors = {}
-    for name, module in network.get_base_model().named_modules():
+    for name, module in without_wrapper(network).named_modules():
         is_lora = "default" in getattr(module, "lora_A", ())
         # A variant such as DoRA also rescales the base's weight, so its change has full rank.
         if is_lora and not module.lora_variant:
@@ -97,11 +106,36 @@ def fill_adapter(network: Any, state: State, name: str, random_in_base: list[str
 def faithfully_merged(network: Any, name: str) -> Any:
     """What is audited must give the logits that the recipient gets."""
     unmerged = _answers(network)
-    with suppress(NotImplementedError, ValueError):
+    with suppress(NotImplementedError, ValueError, RuntimeError):
         network = merged(network)
         if torch.allclose(unmerged, _answers(network), atol=2e-3 * float(unmerged.std()) + 1e-5, rtol=1e-3):
             return network
     raise InputError(f"{name}: merged into its base, the adapter answers otherwise. Merge it yourself, and ship that.")
+
+
+def merged_copies(folder: ModelFolder, network: Any) -> list[Path]:
+    """The files beside an adapter whose every tensor is the merged model's, as torchtune and Unsloth save them."""
+    paths = sorted(folder.loaded.glob("model*.safetensors")) if folder.is_adapter else []
+    return [path for path in paths if _holds_only_merged_weights(path, network)]
+
+
+def _holds_only_merged_weights(path: Path, network: Any) -> bool:
+    with suppress(SafetensorError, OSError), safe_open(path, "pt") as stored:
+        unmatched = set(stored.keys())
+        for name, weight in merged_weights(network):
+            if name in unmatched and _is_rounding_of(stored.get_tensor(name), weight.detach().cpu()):
+                unmatched.remove(name)
+        return not unmatched
+    return False
+
+
+def _is_rounding_of(stored: Tensor, exact: Tensor) -> bool:
+    """Merging in half precision rounds the change, and then the sum."""
+    if stored.shape != exact.shape or not stored.is_floating_point():
+        return False
+    precision = max(torch.finfo(stored.dtype).eps, 1e-5)
+    exact = exact.float()
+    return torch.allclose(stored.float(), exact, rtol=precision, atol=precision * float(exact.abs().mean()))
 
 
 def copy_adapter(folder: ModelFolder, draft: Path, base_name: str | None, unused: Collection[str]) -> None:
@@ -112,13 +146,13 @@ def copy_adapter(folder: ModelFolder, draft: Path, base_name: str | None, unused
     settings = adapter_settings(folder)
     settings["base_model_name_or_path"] = base_name
     settings["inference_mode"] = True
-    settings["revision"] = folder.json("adapter_config.json").get("revision")
+    settings["revision"] = recorded_revision(folder)
     (draft / "adapter_config.json").write_text(json.dumps(settings))
 
 
 @torch.no_grad()
 def _answers(network: Any) -> torch.Tensor:
-    ids = torch.randint(network.config.vocab_size, (1, 16), generator=torch.Generator().manual_seed(0))
+    ids = torch.randint(text_config(network.config).vocab_size, (1, 16), generator=torch.Generator().manual_seed(0))
     ids[0, -1] = network.config.eos_token_id if network.config.is_encoder_decoder else ids[0, -1]
     decoding = {"decoder_input_ids": ids} if network.config.is_encoder_decoder else {}
     answers: torch.Tensor = network.eval()(input_ids=ids, attention_mask=torch.ones_like(ids), **decoding)[0]

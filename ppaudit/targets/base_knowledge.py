@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from ppaudit.models.loading import load_config
+from ppaudit.models.configs import load_config, text_config
 from ppaudit.records.audit_set import AuditSet, draw_audit_set, sample_by_person
 from ppaudit.records.labels import Classes
 from ppaudit.records.overlap import without_repeats
@@ -36,7 +36,7 @@ def how_base_knows(
 ) -> str | None:
     """The evidence in a sentence, or None where there is none. The records come with their targets."""
     config = load_config(factory.base)
-    length = min(_TOKENS, getattr(config, "max_position_embeddings", _TOKENS + 2) - 2)
+    length = min(_TOKENS, getattr(text_config(config), "max_position_embeddings", _TOKENS + 2) - 2)
     writer = _as_language_model(factory, tokenizer)
     share = _written_back(writer, tokenizer, members, length, device) if writer else 0.0
     if share:

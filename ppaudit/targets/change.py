@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from ppaudit.models.loading import quietly
 from ppaudit.models.pooling import MEAN_POOLED
+from ppaudit.models.quiet import quietly
 from ppaudit.models.rows import touched_rows
-from ppaudit.models.weights import token_table
+from ppaudit.models.weights import body_parameters, embedding_block, token_table
 from ppaudit.runtime.arrays import Bools
 from ppaudit.targets.adapter import LowRank
 
@@ -102,6 +102,20 @@ class Change:
         """The table's change, as width by tokens, with zeros for the rows that only decayed."""
         difference = token_table(self.network).detach().cpu() - token_table(self.base).detach().cpu()
         return (difference * torch.from_numpy(self.moved_tokens())[:, None]).T
+
+    @torch.no_grad()
+    def squared_distance(self) -> tuple[float, int]:
+        """From the base, summed over the layers' matrices that moved; and how many weights those have."""
+        base_weights = dict(self.base.named_parameters(remove_duplicate=False))
+        in_layers = body_parameters(self.network) - embedding_block(self.network)
+        squares = 0.0
+        count = 0
+        for name, weight in self.network.named_parameters():
+            if name in in_layers and weight.dim() == 2:
+                distance = float((weight.cpu() - base_weights[name].cpu()).square().sum())
+                squares += distance
+                count += weight.numel() if distance else 0
+        return squares, count
 
     @contextmanager
     def at(self, share: float, *, head_only: bool = False) -> Iterator[Any]:

@@ -7,18 +7,22 @@ from typing import Any
 from ppaudit.formats.manifest import Manifest
 from ppaudit.formats.options import ModelOptions
 from ppaudit.models import checkpoint, sentence
+from ppaudit.models.configs import load_config
 from ppaudit.models.custom import Loader
 from ppaudit.models.folder import ModelFolder
-from ppaudit.models.loading import load_config, read_network, unfilled
+from ppaudit.models.loading import read_network, unfilled
 from ppaudit.models.origin import find_base, read_manifest
 from ppaudit.models.weights import State
 from ppaudit.records.labels import Classes
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError
 from ppaudit.targets import adapter
+from ppaudit.targets.lora import is_plain_lora
+from ppaudit.tasks.causal import CausalLM
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.embedding import Embedding
 from ppaudit.tasks.kinds import HEADS, SUPPORTED, architectures, classifier_kind, head_of, kind_named
+from ppaudit.tasks.language import SequenceToSequence
 from ppaudit.tasks.task import Task
 
 _WAYS_OUT = f"{SUPPORTED} Name one with --task, or load a head of your own with --loader."
@@ -37,6 +41,7 @@ class Description:
     declared: bool  # the kind was named, so the labels don't decide it
     loose_state: State | None = field(repr=False)  # of an adapter or a bare checkpoint
     loader: Loader | None = None
+    keeps_adapter: bool = False  # it is a causal language model's plain LoRA, which needs no merging
 
     def kind(self, records: Sequence[Record] = ()) -> type[Task]:
         if self.declared or self.head is not Classification:
@@ -62,21 +67,36 @@ def describe(folder: ModelFolder, options: ModelOptions) -> Description:
         return Description(folder, manifest, base, no_base, config, _head(folder, config, kind), bool(kind), None)
     if base is None:
         raise InputError(f"{folder.name}: holds only weights, so it needs its base. {no_base}")
+    config = load_config(folder if folder.json("config.json") else base)
+    keeps_adapter = False
     if folder.is_adapter:
-        task_type = adapter.adapter_settings(folder).get("task_type")
-        head = kind or next((head for head, (_, name) in HEADS.items() if name and name == task_type), None)
-        if head is None:
-            raise InputError(f"{folder.name}: the adapter doesn't say its task. Pass --task. {SUPPORTED}")
+        settings = adapter.adapter_settings(folder)
         state = adapter.adapter_state(folder)
+        head = kind or _head_of_adapter(folder, settings, state, config)
+        keeps_adapter = head is CausalLM and is_plain_lora(settings, state)
+    elif folder.quantization:  # a GGUF file
+        head = kind or CausalLM
+        state = {}
     else:
         head = kind or Classification
         state = checkpoint.read_checkpoint(folder.root)
-    config = load_config(folder if folder.json("config.json") else base)
     if "Classification" in head.auto_class:
         size = checkpoint.head_size(state)
         if size not in (None, config.num_labels):
             config.num_labels = size
-    return Description(folder, manifest, base, no_base, config, head, bool(kind), state)
+    return Description(folder, manifest, base, no_base, config, head, bool(kind), state, keeps_adapter=keeps_adapter)
+
+
+def _head_of_adapter(folder: ModelFolder, settings: dict[str, Any], state: State, config: Any) -> type[Task]:
+    """With no `task_type`, an adapter that brings no head of its own uses that of a base that writes text."""
+    for head, (_, task_type) in HEADS.items():
+        if task_type and task_type == settings.get("task_type"):
+            return head
+    of_base = head_of(config) if config.architectures else None
+    if of_base not in (CausalLM, SequenceToSequence) or checkpoint.head_size(state):
+        raise InputError(f"{folder.name}: the adapter doesn't say its task. Pass --task. {SUPPORTED}")
+    assert of_base is not None
+    return of_base
 
 
 def _with_stored_head(config: Any, folder: ModelFolder) -> Any:

@@ -1,7 +1,7 @@
 """Loading the network of each kind of folder: whole, an adapter, bare weights, an ensemble, or with its own head."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,10 @@ import transformers
 from ppaudit.formats.options import ScanOptions
 from ppaudit.models import checkpoint, loading, sentence
 from ppaudit.models.adapters import with_adapter
+from ppaudit.models.configs import text_config
 from ppaudit.models.folder import locate
 from ppaudit.models.memory import MATCHING_FILE, load_matching
+from ppaudit.models.quiet import quietly
 from ppaudit.targets import adapter
 from ppaudit.targets.description import Description, describe
 from ppaudit.targets.ensemble import ENSEMBLE_FILE, load_ensemble
@@ -38,20 +40,28 @@ def trained_network(path: Path, factory: ModelFactory) -> Any:
     if loader == sentence.SETFIT_LOADER:  # the folder shows that for itself
         loader = None
     options = ScanOptions(base=factory.base.address, task=factory.task.name, loader=loader)
-    return load(describe(locate(path), options), type(factory.task)).network
+    described = describe(locate(path), options)
+    described = replace(described, keeps_adapter=described.keeps_adapter and factory.keeps_adapter)
+    return load(described, type(factory.task)).network
 
 
 def _of_any_kind(described: Description, kind: type[Task]) -> Loaded:
     folder = described.folder
 
     def untrained() -> Any:
-        with loading.quietly():
+        with quietly():
             return getattr(transformers, kind.auto_class).from_config(described.config)
 
     if described.loader:
         return _with_own_head(described)
     if (folder.loaded / ENSEMBLE_FILE).is_file():
         return Loaded(load_ensemble(folder.loaded, folder.name, untrained, described.manifest.ensemble or ""))
+    if folder.quantization:
+        network, account = loading.read_network(folder, kind.auto_class, described.config)
+        loading.refuse_unfilled(folder.name, loading.unfilled(account), list(account["unexpected_keys"]))
+        return Loaded(network, sorted(account["unexpected_keys"]))
+    if described.keeps_adapter:
+        return _in_the_shared_base(described, kind)
     if described.loose_state is not None:
         return _on_its_base(described, kind)
     if (folder.loaded / MATCHING_FILE).is_file():
@@ -69,6 +79,14 @@ def _with_own_head(described: Description) -> Loaded:
     return Loaded(network, checkpoint.unaccounted_tensors(folder, network, described.base))
 
 
+def _in_the_shared_base(described: Description, kind: type[Task]) -> Loaded:
+    assert described.base is not None and described.loose_state is not None
+    network, random_in_base = loading.shared_base(described.base, kind.auto_class, described.config)
+    network = with_adapter(network, adapter.adapter_settings(described.folder))
+    unused = adapter.fill_adapter(network, described.loose_state, described.folder.name, random_in_base)
+    return Loaded(adapter.without_wrapper(network).requires_grad_(False).eval(), unused)
+
+
 def _on_its_base(described: Description, kind: type[Task]) -> Loaded:
     """An adapter or a bare checkpoint has no config of its own."""
     assert described.base is not None and described.loose_state is not None
@@ -79,9 +97,12 @@ def _on_its_base(described: Description, kind: type[Task]) -> Loaded:
     if not folder.is_adapter:
         return Loaded(network, checkpoint.fill(network, state, folder.name))
     rows = checkpoint.table_size(state, network)
-    if rows > config.vocab_size:  # tokens were added before training, and the adapter holds the whole table
-        with loading.quietly():
-            config.vocab_size = len(network.resize_token_embeddings(rows, mean_resizing=False).weight)
+    if (
+        rows > text_config(config).vocab_size
+    ):  # tokens were added before training, and the adapter holds the whole table
+        with quietly():
+            network.resize_token_embeddings(rows, mean_resizing=False)
+        text_config(config).vocab_size = rows
     network = with_adapter(network, adapter.adapter_settings(folder))
     unused = adapter.fill_adapter(network, state, folder.name, loading.unfilled(account))
     low_rank = adapter.low_rank_factors(network)

@@ -10,6 +10,7 @@ from ppaudit.models.rows import sampled_values, storage_type, touched_rows
 from ppaudit.models.weights import body_parameters, embedding_block, is_tied, position_table, token_table
 from ppaudit.runtime.arrays import Bools
 from ppaudit.targets.ensemble import parts_of
+from ppaudit.targets.lora import LoraChange
 
 # Fine-tuned matrices keep a cosine near 1 with their origin; unrelated ones have about 0.
 _DESCENT_COSINE = 0.5
@@ -27,7 +28,7 @@ class Lineage:
     trained_positions: int | None  # up to the last position row that changed
     layers_moved: bool
     is_tied: bool  # the output layer shares the token table
-    is_half_precision: bool  # the token table is stored in 16 bits
+    is_rounded: bool  # the token table is stored in 16 bits or fewer, so a small update may be lost
 
 
 def compare_with_base(network: Any, base: Any, base_rows: int) -> Lineage:
@@ -41,7 +42,21 @@ def compare_with_base(network: Any, base: Any, base_rows: int) -> Lineage:
         trained_positions=max(part.trained_positions or 0 for part in parts) or None,
         layers_moved=any(part.layers_moved for part in parts),
         is_tied=parts[0].is_tied,
-        is_half_precision=parts[0].is_half_precision,
+        is_rounded=parts[0].is_rounded,
+    )
+
+
+def of_lora(change: LoraChange) -> Lineage:
+    """An adapter fits any base of its shape, so its weights can't show that it descends from this one."""
+    return Lineage(
+        descends=True,
+        identical=not change.layers,
+        frozen=(),
+        moved_tokens=change.moved_tokens(),
+        trained_positions=None,
+        layers_moved=bool(change.layers),
+        is_tied=is_tied(change.network),
+        is_rounded=False,
     )
 
 
@@ -70,7 +85,7 @@ def _of_one_network(network: Any, base: Any, base_rows: int) -> Lineage:
         trained_positions=_trained_positions(network, base),
         layers_moved=bool(body - embedding_block(network) - set(frozen)),
         is_tied=is_tied(network),
-        is_half_precision=storage_type(table) != torch.float32,
+        is_rounded=storage_type(table) != torch.float32,
     )
 
 

@@ -11,19 +11,22 @@ import torch
 from ppaudit.formats.manifest import Manifest
 from ppaudit.formats.options import ModelOptions
 from ppaudit.models import loading, sentence
+from ppaudit.models.contents import is_understood
 from ppaudit.models.custom import Loader
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.loading import load_tokenizer
-from ppaudit.models.origin import at_hand
+from ppaudit.models.origin import at_hand, recorded_revision, unquantized_name
+from ppaudit.models.quantized import round_like_quantization
 from ppaudit.models.weights import token_table
 from ppaudit.records.labels import MAX_CLASSES, Classes, read_classes
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError, Problems
-from ppaudit.targets.adapter import LowRank, adapter_settings
+from ppaudit.targets.adapter import LowRank, adapter_settings, merged_copies
 from ppaudit.targets.description import Description
 from ppaudit.targets.ensemble import parts_of
 from ppaudit.targets.folder import load
-from ppaudit.targets.lineage import Lineage, compare_with_base, round_like_training
+from ppaudit.targets.lineage import Lineage, compare_with_base, of_lora, round_like_training
+from ppaudit.targets.lora import LoraChange
 from ppaudit.targets.target import NO_WEIGHTS, Access, Target, Weights
 from ppaudit.tasks.causal import with_loss_on
 from ppaudit.tasks.classification import Binary
@@ -48,6 +51,7 @@ class Model:
     unused_tensors: Sequence[str]  # stored, but no part of the network
     low_rank: Mapping[str, LowRank]  # an adapter's factors
     loader: Loader | None = None
+    keeps_adapter: bool = False  # `network` has a LoRA in its layers, and shares all other weights with the base
 
     def target(self, device: str, *, ships: bool = True, private_layers: tuple[str, ...] = ()) -> Target:
         """What the recipient gets: the folder if it `ships`, and otherwise the answers alone."""
@@ -77,8 +81,8 @@ class Model:
 
     @property
     def can_reset_rows(self) -> bool:
-        """Whether a copy can have other embedding rows. An adapter ships as it was trained."""
-        return not self.folder.is_adapter
+        """Whether a copy can have other embedding rows. An adapter or a quantized model ships as it is."""
+        return not (self.folder.is_adapter or self.folder.quantization)
 
     @property
     def is_one_network(self) -> bool:
@@ -97,7 +101,8 @@ class Model:
     def factory(self) -> ModelFactory | None:
         adapter = adapter_settings(self.folder) if self.folder.is_adapter else None
         factory = ModelFactory.of(self.base, self.config, self.task, adapter) if self.base else None
-        return factory and replace(factory, loader=self.loader)
+        kept = self.keeps_adapter
+        return factory and replace(factory, loader=self.loader, keeps_adapter=kept, shares_base=kept)
 
     @cached_property
     def base_network(self) -> Any:
@@ -105,14 +110,33 @@ class Model:
         if self.factory is None:
             return None
         base = self.factory.untouched().eval()
-        round_like_training(base, self.network)
+        if self.folder.quantization:
+            round_like_quantization(base, self.network)
+        elif not self.keeps_adapter:
+            round_like_training(base, self.network)
         return base
 
     @cached_property
     def lineage(self) -> Lineage | None:
         if self.factory is None:
             return None
-        return compare_with_base(self.network, self.base_network, self.factory.base_rows())
+        if self.keeps_adapter:
+            return of_lora(LoraChange(self.network))
+        lineage = compare_with_base(self.network, self.base_network, self.factory.base_rows())
+        return replace(lineage, is_rounded=True) if self.folder.quantization else lineage
+
+    def is_understood(self, path: Path) -> bool:
+        """Whether a file of the folder is what its name promises, and holds no more."""
+        return is_understood(path, self.folder, self.base, self.tokenizer, self.weight_files)
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        """Those that were loaded, and those beside an adapter that hold just what merging it gives."""
+        return self.folder.weight_files() + merged_copies(self.folder, self.network)
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(weight.numel() for weight in self.network.parameters())
 
     @cached_property
     def window(self) -> int:
@@ -138,10 +162,13 @@ class Model:
         adapter = self.folder.json("adapter_config.json")
         name = str(adapter.get("base_model_name_or_path") or self.manifest.base or "")
         # A manifest of other weights can't overrule what the adapter says of itself.
-        revision = adapter.get("revision")
+        revision = recorded_revision(self.folder)
         digest = None if self.manifest.stale else self.manifest.base_digest
         if digest == self.factory.base_digest:
             return None
+        is_same_name = unquantized_name(name) == unquantized_name(self.base.name)
+        if is_same_name and Path(name).name.casefold() != Path(self.base.name).name.casefold() and not digest:
+            return None  # QLoRA's adapter is used on the 4-bit base and on the original alike
         for recorded in at_hand(name, self.folder) if name else ():
             if digest in (None, recorded.weights_digest()):
                 if recorded.weights_digest() == self.factory.base_digest:
@@ -150,8 +177,7 @@ class Model:
                 if all(map(torch.equal, theirs, self.factory.untouched().parameters())):  # saved another way
                     return None
                 return f"The folder records the base {Path(name).name}, whose weights aren't those of {self.base.name}."
-        named_alike = Path(name).name.casefold() == Path(self.base.name).name.casefold() and not digest
-        if not adapter or (named_alike and (self.base.from_hub or not revision)):
+        if not adapter or (is_same_name and not digest and (self.base.from_hub or not revision)):
             return None
         recorded_as = f"{Path(name).name or 'no model'}{f' at revision {revision}' if revision else ''}"
         return f"The adapter was trained on {recorded_as}, and nothing shows that {self.base.name} is that."
@@ -194,6 +220,7 @@ def open_model(described: Description, options: ModelOptions, records: Sequence[
         unused_tensors=loaded.unused_tensors,
         low_rank=loaded.low_rank,
         loader=described.loader,
+        keeps_adapter=described.keeps_adapter,
     )
 
 

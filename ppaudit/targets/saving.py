@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 
 from ppaudit.formats.manifest import MANIFEST, Manifest
 from ppaudit.models.folder import locate
-from ppaudit.models.loading import quietly
+from ppaudit.models.frozen import stored_dtype
 from ppaudit.models.memory import memory_of, save_matching
+from ppaudit.models.quiet import quietly
 from ppaudit.runtime.errors import explained
 from ppaudit.runtime.files import display_path, new_folder
 from ppaudit.targets.adapter import copy_adapter
@@ -22,7 +22,6 @@ from ppaudit.targets.model import Model
 
 # What transformers remembers of where and how things were loaded.
 _LOCAL_KEYS = ("_name_or_path", "name_or_path", "is_local", "local_files_only", "cache_dir")
-_HALF_PRECISION = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 def save_model(folder: Path, network: Any, tokenizer: Any, manifest: Manifest) -> None:
@@ -51,8 +50,7 @@ def _write_as_stored(model: Model, draft: Path) -> None:
         if config:
             model.config.save_pretrained(draft)
         return
-    dtype = _HALF_PRECISION.get(str(config.get("dtype") or config.get("torch_dtype")))
-    _write_network(model.network.to(dtype) if dtype else model.network, draft)
+    _write_network(model.network.to(stored_dtype(model.folder)), draft)
 
 
 def _write_folder(folder: Path, write_weights: Callable[[Path], None], tokenizer: Any, manifest: Manifest) -> None:

@@ -1,6 +1,6 @@
 """What a recipient gets, behind one interface for a whole model, an adapter, an ensemble and every reference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -12,18 +12,21 @@ from torch import Tensor
 from ppaudit.models.batch import Examples, token_counts
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.memory import memory_of
-from ppaudit.models.weights import body_parameters, embedding_block, token_table
+from ppaudit.models.weights import token_table
 from ppaudit.runtime.arrays import Bools, Floats
-from ppaudit.targets.adapter import LowRank, low_rank_factors, merged
+from ppaudit.targets.adapter import LowRank, low_rank_factors, merged, without_wrapper
 from ppaudit.targets.change import Change
 from ppaudit.targets.ensemble import parts_of
 from ppaudit.targets.lineage import round_like_training
+from ppaudit.targets.lora import LoraChange, lora_layers
+from ppaudit.tasks.factory import ModelFactory
 from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.scoring import head_inputs, read_logits, read_outputs
 from ppaudit.tasks.task import Task
 
 # "weights": the recipient gets more than answers. "base": the public model that training started from is known.
 Access = Literal["weights", "base"]
+PrivateLayers = Callable[[Any], tuple[str, ...]]  # from a network to the only modules that private records trained
 NO_WEIGHTS = "The recipient gets no weights (--access api)."
 
 
@@ -31,31 +34,24 @@ NO_WEIGHTS = "The recipient gets no weights (--access api)."
 class Weights:
     """How a target's weights differ from its base's."""
 
-    changes: Sequence[Change]  # one, or one for each part of an ensemble
+    changes: Sequence[Change | LoraChange]  # one, or one for each part of an ensemble
     private_layers: tuple[str, ...] = ()  # the only modules that private records trained, if not all
 
     @staticmethod
     def between(
         network: Any, base: Any, private_layers: tuple[str, ...] = (), low_rank: Mapping[str, LowRank] | None = None
     ) -> "Weights":
+        if lora_layers(network):
+            return Weights([LoraChange(network)])
         return Weights([Change(part, base, low_rank or {}) for part in parts_of(network)], private_layers)
 
     def moved_tokens(self) -> Bools:
         """The embedding rows that got a gradient."""
         return np.asarray(np.any([change.moved_tokens() for change in self.changes], axis=0))
 
-    @torch.no_grad()
     def drift(self) -> float:
         """How far training moved the layers' matrices: the root mean square of the change."""
-        squares = 0.0
-        count = 0
-        for change in self.changes:
-            base_weights = dict(change.base.named_parameters(remove_duplicate=False))
-            in_layers = body_parameters(change.network) - embedding_block(change.network)
-            for name, weight in change.network.named_parameters():
-                if name in in_layers and weight.dim() == 2:
-                    squares += float((weight.cpu() - base_weights[name].cpu()).square().sum())
-                    count += weight.numel()
+        squares, count = np.sum([change.squared_distance() for change in self.changes], axis=0)
         return float(np.sqrt(squares / max(1, count)))
 
     @torch.no_grad()
@@ -64,11 +60,12 @@ class Weights:
 
         Rows that were never used go back too: their weight decay would set them apart from the reset ones.
         """
-        origin = token_table(self.changes[0].base).cpu()
-        rare = torch.from_numpy(token_counts(examples, len(origin)) < min_records)
         for change in self.changes:
-            table = token_table(change.network)
-            table[rare.to(table.device)] = origin[rare].to(table.device)
+            if isinstance(change, Change):  # a LoRA's table is the base's
+                origin = token_table(change.base).cpu()
+                rare = torch.from_numpy(token_counts(examples, len(origin)) < min_records)
+                table = token_table(change.network)
+                table[rare.to(table.device)] = origin[rare].to(table.device)
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,13 +81,18 @@ class Target:
     lacking: Mapping[Access, str] = field(default_factory=dict)  # why the recipient lacks each
 
     @staticmethod
-    def of_training(network: Any, base: Any, task: Task, device: str, private_layers: tuple[str, ...] = ()) -> "Target":
-        """Of a network that a provider just trained, adapter and all. `base` is rounded as that training had it."""
-        low_rank = low_rank_factors(network)
-        network = merged(network)
-        round_like_training(base, network)
-        weights = Weights.between(network, base, private_layers, low_rank)
-        return Target(network, task, device, Target(base, task, device), weights)
+    def of_training(network: Any, factory: ModelFactory, device: str, private_layers: PrivateLayers) -> "Target":
+        """Of a network that a provider just trained. An adapter is kept or merged as the audited model's is."""
+        base = factory.untouched().eval()
+        low_rank = {}
+        if factory.keeps_adapter and lora_layers(network):
+            network = without_wrapper(network).requires_grad_(False)
+        else:
+            low_rank = low_rank_factors(network)
+            network = merged(network)
+            round_like_training(base, network)
+        weights = Weights.between(network, base, private_layers(base), low_rank)
+        return Target(network, factory.task, device, Target(base, factory.task, device), weights)
 
     def why_not(self, *needs: Access) -> str | None:
         """The reason for the first of these that the recipient lacks, or None where they have them all."""

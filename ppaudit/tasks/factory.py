@@ -1,5 +1,6 @@
 """How to make an untrained twin of a model from its base, in any process."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,10 +8,12 @@ import torch
 import transformers
 
 from ppaudit.models.adapters import with_adapter
+from ppaudit.models.configs import load_config, text_config, text_settings
 from ppaudit.models.custom import Loader
 from ppaudit.models.folder import ModelFolder, locate
-from ppaudit.models.loading import load_config, quietly, read_network, unfilled
+from ppaudit.models.loading import read_network, shared_base, unfilled
 from ppaudit.models.pooling import MEAN_POOLED, install_pooling, pooling_layer
+from ppaudit.models.quiet import quietly
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.task import Task
 
@@ -25,6 +28,8 @@ class ModelFactory:
     task: Task
     adapter: dict[str, Any] | None = None
     loader: Loader | None = None
+    keeps_adapter: bool = False  # a trained one stays unmerged
+    shares_base: bool = False  # every network is frozen, and has the same weights in memory. See `models/frozen.py`.
 
     @staticmethod
     def of(base: ModelFolder, config: Any, task: Task, adapter: dict[str, Any] | None = None) -> "ModelFactory":
@@ -34,11 +39,12 @@ class ModelFactory:
     @property
     def width(self) -> int:
         names = ("hidden_size", "dim", "n_embd", "d_model")
-        return int(next((self.config[name] for name in names if name in self.config), 768))
+        settings = text_settings(self.config)
+        return int(next((settings[name] for name in names if name in settings), 768))
 
     def base_rows(self) -> int:
         """Of the token table; the model may have added more."""
-        return int(load_config(self._base_here()).vocab_size)
+        return int(text_config(load_config(self._base_here())).vocab_size)
 
     def build(self, seed: int) -> Any:
         """A network to train: the base with a fresh head, and a fresh adapter if the model has one."""
@@ -46,14 +52,28 @@ class ModelFactory:
         return with_adapter(network, self.adapter) if self.adapter else network
 
     def untouched(self, seed: int = _NO_TRAININGS_SEED) -> Any:
+        """The base with a fresh head."""
+        torch.manual_seed(seed)
+        if self.shares_base:
+            network, _ = shared_base(self._base_here(), self.task.auto_class, self._config_with(self.base_rows()))
+        else:
+            network = self._own_copy()
+        network.config.pad_token_id = self.config.get("pad_token_id")
+        return network
+
+    def _config_with(self, rows: int) -> Any:
+        with quietly():
+            config = transformers.AutoConfig.for_model(**deepcopy(self.config))
+        text_config(config).vocab_size = rows
+        if (self.config.get("pad_token_id") or 0) >= rows:
+            config.pad_token_id = None
+        return config
+
+    def _own_copy(self) -> Any:
         base = self._base_here()
         base_rows = self.base_rows()
-        padding = self.config.get("pad_token_id")
-        own = {"vocab_size": base_rows, "pad_token_id": padding if padding is None or padding < base_rows else None}
-        torch.manual_seed(seed)
-        with quietly():
-            config = transformers.AutoConfig.for_model(**self.config | own)
-        network, account = read_network(base, "AutoModel" if self.loader else self.task.auto_class, config)
+        auto_class = "AutoModel" if self.loader else self.task.auto_class
+        network, account = read_network(base, auto_class, self._config_with(base_rows))
         body = "" if network.base_model is network else f"{network.base_model_prefix}."
         own_parts = ["pooler."]
         if self.config.get(MEAN_POOLED):
@@ -62,13 +82,13 @@ class ModelFactory:
         missing = [n for n in unfilled(account) if n.startswith(body) and not any(p in n for p in own_parts)]
         if missing:
             raise InputError(f"base {base.name}: has another architecture ({missing[0]} is missing or misshapen).")
-        if self.config["vocab_size"] != base_rows:
+        rows = text_settings(self.config)["vocab_size"]
+        if rows != base_rows:
             with quietly():
-                network.resize_token_embeddings(self.config["vocab_size"])
+                network.resize_token_embeddings(rows)
         if self.loader:
             network = self.loader.untrained(network)
             network.config = transformers.AutoConfig.for_model(**self.config)
-        network.config.pad_token_id = padding
         return network
 
     def _base_here(self) -> ModelFolder:

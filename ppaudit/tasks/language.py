@@ -3,7 +3,6 @@
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +11,9 @@ import torch
 from torch import Tensor
 
 from ppaudit.models.batch import IGNORED, Batch, Example
+from ppaudit.models.configs import text_config
 from ppaudit.models.loading import window
+from ppaudit.models.logits import logits_at
 from ppaudit.records.labels import Classes
 from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Layout
@@ -35,24 +36,19 @@ _SOURCE_COLUMNS = (
 Inputs = dict[str, Any]  # a network's keyword arguments
 
 
-def _logits(network: Any, inputs: Inputs, wanted: Tensor, *, plain: bool) -> tuple[Tensor, Any]:
-    """At the wanted positions, end to end; and the network's output."""
-    head = network.get_output_embeddings()
-    # The head is most of a small model's work, so it gets only the positions that count.
-    with nullcontext() if plain or head is None else head.register_forward_pre_hook(lambda _, given: given[0][wanted]):
-        output = network(**inputs, output_hidden_states=not torch.is_grad_enabled())
-    return (output.logits if output.logits.dim() == 2 else output.logits[wanted]).float(), output
-
-
 def _summed_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) -> Tensor:
     wanted = targets != IGNORED
-    logits = _logits(network, inputs, wanted, plain=plain)[0]
-    each = torch.nn.functional.cross_entropy(logits, targets[wanted], reduction="none")
+    each = logits_at(network, inputs, wanted, plain=plain).losses(targets[wanted])
     return each.new_zeros(targets.shape).masked_scatter(wanted, each).sum(dim=1)
 
 
 def _token_columns(logits: Tensor, targets: Tensor) -> Tensor:
     """Those of `Outputs.by_token`."""
+    parts = zip(logits.split(_BLOCK), targets.split(_BLOCK), strict=True)
+    return torch.cat([_columns_of_few(*part) for part in parts])
+
+
+def _columns_of_few(logits: Tensor, targets: Tensor) -> Tensor:
     logs = logits.log_softmax(dim=1).clamp_(min=_LEAST_LOG)
     own = logs.gather(1, targets[:, None])[:, 0]
     weighted = logs.exp().mul_(logs)
@@ -88,12 +84,11 @@ class LanguageModel(Task):
         vectors = []
         for inputs, targets in self.scoring_passes(network, batch):
             wanted = targets != IGNORED
-            logits, output = _logits(network, inputs, wanted, plain=batch.plain)
-            states = (output.get("encoder_hidden_states") or output.hidden_states)[-1]
+            logits = logits_at(network, inputs, wanted, plain=batch.plain)
+            states = (logits.output.get("encoder_hidden_states") or logits.output.hidden_states)[-1]
             vectors.append(mean_vector(states, inputs["attention_mask"]))
-            blocks = zip(logits.split(_BLOCK), targets[wanted].split(_BLOCK), strict=True)
-            columns = logits.new_zeros(*targets.shape, 3)
-            columns[wanted] = torch.cat([_token_columns(*block) for block in blocks])
+            columns = torch.zeros(*targets.shape, 3, device=targets.device)
+            columns[wanted] = torch.cat([_token_columns(*block) for block in logits.blocks(targets[wanted])])
             passes.append(as_floats(torch.cat([columns, wanted[..., None]], dim=2)))
         table = np.sum(passes, axis=0)
         losses = -table[..., LOG_PROBABILITY]
@@ -104,7 +99,7 @@ class LanguageModel(Task):
         worst_first = np.sort(losses, axis=1)[:, ::-1].cumsum(axis=1)
         few = np.maximum((counts * _LEAST_LIKELY_SHARE).astype(int), 1)
         # A text with no token to predict says nothing, and mustn't look perfectly fitted.
-        unknown = np.where(counts > 0, 0, np.log(network.config.vocab_size))
+        unknown = np.where(counts > 0, 0, np.log(text_config(network.config).vocab_size))
         loss = losses.sum(axis=1) / np.maximum(counts, 1) + unknown
         stats = np.column_stack([losses.sum(axis=1), counts])
         correct = hits.sum(axis=1) / np.maximum(counts, 1)
@@ -150,7 +145,7 @@ class MaskedLM(LanguageModel):
         targets = batch.token_targets()
         chosen = (torch.rand_like(targets, dtype=torch.float) < 0.15) & (targets != IGNORED)
         fate = torch.rand_like(targets, dtype=torch.float)
-        random = torch.randint_like(targets, network.config.vocab_size)
+        random = torch.randint_like(targets, text_config(network.config).vocab_size)
         altered = torch.where(fate < 0.8, self.mask_id, torch.where(fate < 0.9, random, inputs["input_ids"]))
         return inputs | {"input_ids": torch.where(chosen, altered, inputs["input_ids"])}, targets.where(chosen, IGNORED)
 

@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from ppaudit.models.batch import Batch, Example, all_windows, by_length
-from ppaudit.models.devices import is_out_of_memory
+from ppaudit.models.batch import Batch, Example, all_windows, at_rows
+from ppaudit.models.devices import in_batches
 from ppaudit.models.head import head_forward, head_input
 from ppaudit.runtime.arrays import Floats, Ints
-from ppaudit.runtime.progress import advance
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.multi_label import MultiLabel
 from ppaudit.tasks.outputs import Outputs, ragged
@@ -69,21 +68,10 @@ def _in_batches(
 ) -> tuple[list[Result], Ints]:
     """Each batch's result, and the indices that put their rows back in the order of the examples."""
     network.to(device).eval()
-    pending = list(by_length(examples, task.batch_tokens))[::-1]
-    parts = []
-    order = []
-    tokens = sum(len(example.ids) for example in examples)
-    tokens_done = 0
+
+    def of_batch(rows: list[int]) -> tuple[Result, list[int]]:
+        return run(network, task.batch(at_rows(examples, rows), device)), rows
+
     with torch.no_grad():
-        while pending:
-            rows = pending.pop()
-            try:
-                parts.append(run(network, task.batch([examples[row] for row in rows], device)))
-                order += rows
-                tokens_done += sum(len(examples[row].ids) for row in rows)
-                advance(tokens_done, tokens)
-            except RuntimeError as error:
-                if not is_out_of_memory(error) or len(rows) == 1:
-                    raise
-                pending += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
-    return parts, np.argsort(order)
+        batches = list(in_batches(of_batch, examples, task.batch_tokens))
+    return [result for result, _ in batches], np.argsort([row for _, rows in batches for row in rows])

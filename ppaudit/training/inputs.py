@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ppaudit.formats.options import ModelOptions, TrainOptions
+from ppaudit.models.configs import load_config
 from ppaudit.models.folder import locate
-from ppaudit.models.loading import load_config, load_tokenizer, window
+from ppaudit.models.loading import load_tokenizer, window
 from ppaudit.models.pooling import pooling_settings
 from ppaudit.records.labels import Classes, read_classes
 from ppaudit.records.reading import Columns, read_records
@@ -89,7 +90,7 @@ def from_base(options: TrainOptions, classes: Classes | None = None, *, pooled: 
 
 def from_teacher(options: TrainOptions) -> TrainingInputs:
     assert options.teacher is not None
-    described = describe(locate(options.teacher), options)
+    described = replace(describe(locate(options.teacher), options), keeps_adapter=False)  # its layers are copied
     members = read_members(options, described.kind())
     teacher = open_model(described, options, members)
     if teacher.factory is None or teacher.why_no_base:

@@ -60,7 +60,8 @@ class TrainingLoop:
                 if after_step:
                     after_step(step, steps)
         self.network.eval()
-        if not all(parameter.sum().isfinite() for parameter in self.network.parameters()):
+        trained = (parameter for parameter in self.network.parameters() if parameter.requires_grad)
+        if not all(parameter.sum().isfinite() for parameter in trained):
             raise InputError("Training diverged to weights that aren't numbers. Lower --learning-rate.")
         return total / last
 
