@@ -1,10 +1,12 @@
 """The likelihood-ratio attack (Carlini et al. 2022). The attacker sees the probabilities and trains references.
 
 A record's margin is taken as normal among the references that trained on it, and among those that didn't. With few
-references a record's own estimates are mostly noise, so each is shrunk towards the one for all records.
+references a record's own estimates are mostly noise, so each is shrunk towards the one for all records. A language
+model's margin is a mean over tokens, so that common variance is scaled by the record's length.
 """
 
 import numpy as np
+from sklearn.linear_model import GammaRegressor
 
 from ppaudit.api.attack import Attack, Evidence, Need
 from ppaudit.runtime.arrays import Bools, Floats
@@ -12,11 +14,26 @@ from ppaudit.runtime.arrays import Bools, Floats
 _PRIOR_REFERENCES = 16  # a record's own variance counts for half once it rests on this many
 
 
-def _variance(margins: Floats, mean: Floats, among: Bools) -> Floats:
+def _by_length(evidence: Evidence) -> Floats:
+    """Each record's variance over the usual one, as a power of its scored tokens that the references show."""
+    by_token = evidence.target.outputs.by_token
+    margins = evidence.reference_margins()
+    if by_token is None:
+        return np.ones(margins.shape[1])
+    inside, outside = evidence.means(margins)
+    without_the_usual_gap = margins - evidence.trained_on * (inside - outside).mean()
+    log_lengths = np.log([[max(len(tokens), 1)] for tokens in by_token])
+    variances = without_the_usual_gap.var(axis=0) + 1e-12
+    fitted = GammaRegressor(alpha=1e-3).fit(log_lengths, variances / variances.mean()).predict(log_lengths)
+    return np.asarray(fitted / fitted.mean())
+
+
+def _variance(evidence: Evidence, mean: Floats, among: Bools) -> Floats:
+    margins = evidence.reference_margins()
     squares = ((margins - mean) ** 2 * among).sum(axis=0)
     freedom = among.sum(axis=0) - 1
     overall = max(squares.sum() / freedom.sum(), 1e-12) if freedom.any() else 1.0
-    return np.asarray((squares + _PRIOR_REFERENCES * overall) / (freedom + _PRIOR_REFERENCES))
+    return np.asarray((squares + _PRIOR_REFERENCES * overall * _by_length(evidence)) / (freedom + _PRIOR_REFERENCES))
 
 
 def online(evidence: Evidence) -> Floats:
@@ -24,8 +41,8 @@ def online(evidence: Evidence) -> Floats:
     margins = evidence.reference_margins()
     margin = evidence.target.outputs.margin
     inside, outside = evidence.means(margins)
-    spread_in = _variance(margins, inside, evidence.trained_on)
-    spread_out = _variance(margins, outside, ~evidence.trained_on)
+    spread_in = _variance(evidence, inside, evidence.trained_on)
+    spread_out = _variance(evidence, outside, ~evidence.trained_on)
     own_share = len(margins) / (len(margins) + 4)
 
     def shrunk(gaps: Floats) -> Floats:
@@ -43,7 +60,7 @@ def offline(evidence: Evidence) -> Floats:
     """One-sided: how far the margin lies above those of the references that didn't train on the record."""
     margins = evidence.reference_margins()
     _, outside = evidence.means(margins)
-    return (evidence.target.outputs.margin - outside) / np.sqrt(_variance(margins, outside, ~evidence.trained_on))
+    return (evidence.target.outputs.margin - outside) / np.sqrt(_variance(evidence, outside, ~evidence.trained_on))
 
 
 _NEEDS: tuple[Need] = ("references",)

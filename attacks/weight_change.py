@@ -45,7 +45,14 @@ def _take(given: SignalInput) -> dict[str, Floats]:
     return found
 
 
-SIGNAL = Signal("weight-change", _take, passes=6, needs=("weights", "base"), requirement="the weights and the base")
+def _passes(subject: Subject) -> float:
+    weights = subject.target.weights
+    return sum(decoder.passes for decoder in decoders_of(weights)) if weights else 0
+
+
+SIGNAL = Signal(
+    "weight-change", _take, passes=_passes, needs=("weights", "base"), requirement="the weights and the base"
+)
 
 
 @dataclass(frozen=True)

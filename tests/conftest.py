@@ -93,7 +93,9 @@ def leaky_report(world):
     with world.alone("report") as out:
         if out.exists():
             return read_report(out)
-        return ppaudit.scan(world.model(), **world.data(population=world.population, out=out), **LEAKY_RECIPE)
+        return ppaudit.scan(
+            world.model(), **world.data(population=world.population, out=out, references=4), **LEAKY_RECIPE
+        )
 
 
 @pytest.fixture(scope="session")

@@ -87,6 +87,13 @@ class Decoder:
         """To keep the factors of every token."""
         return float(self._bytes_per_token * _tokens_by_window(candidates).sum())
 
+    @property
+    def passes(self) -> float:
+        """Its cost, in forward passes over the candidates: two for each point's gradients, and the regression's."""
+        weights_read = sum(block.change.numel() for block in self.blocks.values() if block.kind != "table")
+        products = 2 * self.settings.solver_steps + 4
+        return len(self.points) * (2 + products * weights_read / self.change.weights_in_a_pass)
+
     def drops_tokens(self, candidates: Examples, most_bytes: float) -> bool:
         return self.bytes_needed(candidates) > most_bytes
 

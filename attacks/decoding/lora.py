@@ -102,6 +102,15 @@ class LoraDecoder:
         weights = sum(self.change.of_up(name).numel() for name in self.layers)
         return float(BYTES_PER_VALUE * weights * len(all_windows(candidates)))
 
+    @property
+    def passes(self) -> float:
+        """Its cost, in forward passes over the candidates. A fifth is for going back through the head."""
+        return 1.2 + self._share_of_depth if self.layers else 0
+
+    @property
+    def _share_of_depth(self) -> float:
+        return 1 - list(self.change.layers).index(self.layers[0]) / len(self.change.layers)
+
     def drops_tokens(self, candidates: Examples, most_bytes: float) -> bool:
         return False
 
@@ -135,8 +144,9 @@ class LoraDecoder:
 
         # Every weight is frozen. Asking for the gradient of this zero sends backprops through each watched layer.
         anchor = torch.zeros((), device=device, requires_grad=True)
-        share_of_depth = 1 - list(self.change.layers).index(self.layers[0]) / len(self.change.layers)
-        tokens = tokens_that_fit(network, task.batch_tokens * (1 if device == "cpu" else 4), device, share_of_depth)
+        tokens = tokens_that_fit(
+            network, task.batch_tokens * (1 if device == "cpu" else 4), device, self._share_of_depth
+        )
         with ExitStack() as hooks, torch.enable_grad():
             for layer in self.layers:
                 hooks.enter_context(self.change.up_module(layer).register_forward_hook(partial(watch, layer)))

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from ppaudit.models.batch import Example, Examples, at_rows, by_length
+from ppaudit.models.devices import is_out_of_memory
 from ppaudit.models.fast.packed import first_token_only
 from ppaudit.models.weights import is_tied, token_table
 from ppaudit.tasks.task import Task
@@ -63,20 +64,42 @@ class Clipping:
         if self.method == "one-by-one":
             yield
             return
-        from opacus import grad_sample
-
         with first_token_only(self.network), warnings.catch_warnings(action="ignore"):  # torch warns of the hooks
-            if self.method == "ghost":
-                wrap = grad_sample.GradSampleModuleFastGradientClipping
-                self._wrapped = wrap(self.network, loss_reduction="sum", max_grad_norm=self.clip)
-            else:
-                self._wrapped = grad_sample.GradSampleModule(self.network, loss_reduction="sum")
+            self._wrap()
             try:
                 yield
             finally:
                 self._wrapped.to_standard_module()
 
+    def _wrap(self) -> None:
+        from opacus import grad_sample
+
+        if self.method == "ghost":
+            wrap = grad_sample.GradSampleModuleFastGradientClipping
+            self._wrapped = wrap(self.network, loss_reduction="sum", max_grad_norm=self.clip)
+        else:
+            self._wrapped = grad_sample.GradSampleModule(self.network, loss_reduction="sum")
+
     def summed(self, examples: Examples, seed_of: Callable[[Example], int]) -> list[Tensor]:
+        """Where the device runs out of memory, it starts again in smaller parts, which give the same sum."""
+        while True:
+            try:
+                return self._summed(examples, seed_of)
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or self.method == "one-by-one" or self.tokens_at_once == 1:
+                    raise
+            self.tokens_at_once //= 2
+            self._forget_the_unfinished_pass()
+
+    def _forget_the_unfinished_pass(self) -> None:
+        """Opacus would add what its hooks had gathered to the next records' gradients."""
+        self._wrapped.to_standard_module()
+        for holder in (*self.network.modules(), *self.network.parameters()):
+            for name in ("activations", "max_batch_len", "_current_grad_sample", "_norm_sample"):
+                vars(holder).pop(name, None)
+        self._wrap()
+
+    def _summed(self, examples: Examples, seed_of: Callable[[Example], int]) -> list[Tensor]:
         totals = [torch.zeros_like(weight) for weight in self.weights]
         if self.method == "one-by-one":
             parts = (self._alone(example, seed_of(example)) for example in examples)

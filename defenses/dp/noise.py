@@ -2,20 +2,27 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from torch import Tensor
 
 _BITS = 52
 
 
+def _key_stream() -> Callable[[int], bytes]:
+    """AES-256 in counter mode gives gigabytes a second, where `os.urandom` would hold a GPU up at every step."""
+    cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(os.urandom(16))).encryptor()
+    return lambda size: cipher.update(bytes(size))
+
+
 class Randomness:
-    """The operating system's cryptographic generator. Only a model that is never released may give a seed."""
+    """A cryptographic generator, keyed by the operating system. Only a model that is never released may give a seed."""
 
     def __init__(self, seed: Sequence[int] | None = None) -> None:
-        self._bytes = os.urandom if seed is None else np.random.default_rng(seed).bytes
+        self._bytes = _key_stream() if seed is None else np.random.default_rng(seed).bytes
         self._key = self._bytes(32)
 
     def uniform(self, size: int, device: torch.device | str = "cpu") -> Tensor:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppaudit.models.batch import Examples
+from ppaudit.models.batch import Examples, all_windows
 from ppaudit.runtime.arrays import Array, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.targets.target import Access, Target
@@ -38,13 +38,6 @@ class Queries:
     readings: Mapping[str, Altered] = field(default_factory=dict)  # other ways in which training may have cut them
     first_look: bool = False  # only a fail will be believed, so a signal may trade power for speed
     gradient_bytes: float = 8e9  # of disk for reading the weights, beyond which tokens are dropped
-
-    def work(self, signals: Sequence["Signal"]) -> float:
-        """Of taking these signals, in records scored."""
-        altered = sum(len(part.examples) for part in (self.variants, *self.readings.values()))
-        further_passes = sum(signal.passes for signal in signals)
-        candidates = len(self.examples) + len(self.others)
-        return len(self.examples) + len(self.population) + altered + further_passes * candidates
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +92,7 @@ class Signal:
     name: str
     take: Callable[[SignalInput], Array | Mapping[str, Array]]
     why_missing: Callable[["Subject"], str | None] = lambda subject: None
-    passes: float = 0
+    passes: float | Callable[["Subject"], float] = 0
     needs: tuple[Access, ...] = ()
     requirement: str = ""
     is_for_a_pass: bool = False
@@ -114,6 +107,25 @@ class Signal:
         if not isinstance(taken, Mapping):
             return {self.name: np.asarray(taken)}
         return {f"{self.name}/{part}": values for part, values in taken.items()}
+
+
+def work_of(signals: Sequence[Signal], subject: "Subject") -> float:
+    """Of taking these signals from one model, in audited records scored."""
+    queries = subject.queries
+    candidates = len(queries.examples) + len(queries.others)
+    further = [*queries.variants.examples]
+    if any(signal.is_for_a_pass for signal in signals):
+        further += [*queries.population, *(each for reading in queries.readings.values() for each in reading.examples)]
+    tokens_a_record = _tokens(queries.examples) / max(len(queries.examples), 1)
+    return len(queries.examples) + _tokens(further) / max(tokens_a_record, 1) + passes_of(signals, subject) * candidates
+
+
+def passes_of(signals: Sequence[Signal], subject: "Subject") -> float:
+    return sum(signal.passes(subject) if callable(signal.passes) else signal.passes for signal in signals)
+
+
+def _tokens(examples: Examples) -> int:
+    return sum(len(window.ids) for window in all_windows(examples))
 
 
 def _outputs(given: SignalInput, *, embedding: bool) -> dict[str, Array]:

@@ -146,7 +146,9 @@ class Subject:
         """Only plain fine-tuning is known to leave the base's weights alone, so only that may share them."""
         factory = self.model.factory
         assert factory is not None
-        return replace(factory, shares_base=False) if self.provider else factory
+        if self.provider:
+            return replace(factory, shares_base=False)
+        return replace(factory, adapter=factory.adapter or self.model.merged_lora)
 
     @cached_property
     def training(self) -> Training | None:

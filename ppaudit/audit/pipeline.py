@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ppaudit.api.signal import OUTPUTS, Queries
+from ppaudit.api.signal import OUTPUTS, Queries, passes_of, work_of
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.weight_change import coverage
 from ppaudit.audit.controls import Controls, run_controls
@@ -74,7 +74,7 @@ def run_audit(
         return ReferencePlan(subject, signals_for(subject), cache, deadline, share_teachers)
 
     if options.dry_run:
-        return _plan_only(subject, no_references or plan_for(subject).describe())
+        return _plan_only(subject, no_references or plan_for(subject))
     log.info("Auditing %s on %s records in each set.", subject.model.folder.name, f"{subject.audited.size:,}")
     note = _what_they_can_settle(subject)
     if note:
@@ -190,21 +190,37 @@ def _records_that_fit(subject: Subject, deadline: float | None) -> int:
     if not deadline:
         return subject.options.max_records
     some = subject.encode(subject.members[:: len(subject.members) // 100 + 1])
-    passes = 4 + 3 * sum(signal.passes for signal in signals_for(subject))  # for one record a side
+    passes = 4 + 3 * passes_of(signals_for(subject), subject)  # for one record a side
     each = passes * scoring_seconds(subject.model.network, subject.model.task, some, subject.device)
     return min(subject.options.max_records, max(int((deadline - time.monotonic()) / 2 / each), _FEWEST_UNDER_BUDGET))
 
 
-def _plan_only(subject: Subject, references: str) -> Outcome:
+def _plan_only(subject: Subject, references: ReferencePlan | str) -> Outcome:
+    """`references` is a sentence where there will be none."""
     model = subject.model
-    texts = subject.queries.work(signals_for(subject)) + (0 if model.why_no_base else len(subject.examples))
-    seconds = texts * scoring_seconds(model.network, model.task, subject.examples, subject.device)
+    seconds_a_record = scoring_seconds(model.network, model.task, subject.examples, subject.device)
+    signals = signals_for(subject)
+    at_first = work_of([signal for signal in signals if not signal.is_for_a_pass], subject)
+    for_a_pass = work_of(signals, subject) - at_first
+    at_first += 0 if model.why_no_base else len(subject.examples)
     lines = [
-        f"Audit {subject.audited.size:,} records in each set, at {subject.length.tokens} tokens, on {subject.device}."
+        f"Audit {subject.audited.size:,} records in each set, at {subject.length.tokens} tokens, on {subject.device}.",
+        f"Measuring the model: about {duration(at_first * seconds_a_record)}, in {_memory(model.footprint.peak())}.",
     ]
-    lines += [f"Measuring the model: about {duration(seconds)}.", references]
+    if not are_asked_for(subject.options):
+        lines.append("A model that fails by then needs no more.")
+    if for_a_pass:
+        lines.append(f"Measuring what guards a pass: about {duration(for_a_pass * seconds_a_record)}.")
+    if isinstance(references, str):
+        lines.append(references)
+    else:
+        lines.append(f"{references.describe()} That takes {_memory(model.footprint.peak(references.runner.workers))}.")
     lines += filter(None, [_what_they_can_settle(subject)])
     return _as_plan(subject, lines)
+
+
+def _memory(size: float) -> str:
+    return f"about {size / 1e9:,.1f} GB of memory"
 
 
 def _as_plan(subject: Subject, lines: list[str]) -> Outcome:

@@ -28,6 +28,7 @@ from ppaudit.runtime.files import path_error
 from ppaudit.targets.as_trained import as_trained
 from ppaudit.targets.base_knowledge import how_base_knows
 from ppaudit.targets.description import Description, describe
+from ppaudit.targets.footprint import refuse_what_cannot_fit
 from ppaudit.targets.length import Length, find_length
 from ppaudit.targets.model import Model, open_model
 from ppaudit.training.canaries import CanaryList, read_canaries
@@ -52,10 +53,10 @@ def preflight(name: str | Path, options: ScanOptions) -> Subject:
     model = None
     provider = None
     if described:
-        model = problems.attempt(_open, described, options, records["members"])
+        model = problems.attempt(_open, described, options, records["members"], device)
         provider = problems.attempt(provider_of, described, options, len(records["members"]))
     _check_combinations(options, files, problems)
-    tagger = problems.attempt(open_tagger, options.tagger) if options.tagger and options.members else None
+    tagger = problems.attempt(open_tagger, options.tagger, device) if options.tagger and options.members else None
     if model is None:
         raise problems.error()
 
@@ -94,7 +95,8 @@ def _records_by_role(files: dict[str, RecordFile], options: ScanOptions) -> dict
     return records
 
 
-def _open(described: Description, options: ScanOptions, members: Sequence[Record]) -> Model:
+def _open(described: Description, options: ScanOptions, members: Sequence[Record], device: str) -> Model:
+    refuse_what_cannot_fit(described, device)
     model = open_model(described, options, members)
     _ = model.base_network  # a base that doesn't load is one of the problems to tell now
     return model
@@ -154,7 +156,7 @@ def _with_default_tagger(subject: Subject) -> Subject:
     if data.tagger or data.non_members or subject.by_proof or not data.members:
         return subject
     try:
-        return subject.with_data(tagger=open_tagger(None))
+        return subject.with_data(tagger=open_tagger(None, subject.device))
     except InputError as error:
         return subject.with_data(why_no_tagger=f"{_SWAPS_INSTEAD} {error}")
 

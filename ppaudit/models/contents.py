@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from ppaudit.models.folder import ModelFolder
 from ppaudit.runtime.files import file_digest
 from ppaudit.runtime.text import safetensors_metadata
@@ -15,9 +17,12 @@ from ppaudit.runtime.text import safetensors_metadata
 PICKLES = (".bin", ".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib")
 PAPERS = re.compile(r"(readme|licen[cs]e|notice)(\.md|\.txt)?|\.gitattributes", re.IGNORECASE)  # nothing loads them
 _SETTINGS = re.compile(
-    r"((adapter_|generation_|tokenizer_|sentence_bert_)?config|config_(sentence_transformers|setfit)|modules"
-    r"|special_tokens_map|ppaudit|trainer_state|tokenizer|\w+\.\w+\.index)\.json"
+    r"((adapter_|generation_|tokenizer_|sentence_bert_|processor_|(video_)?preprocessor_)?config"
+    r"|config_(sentence_transformers|setfit)|modules|special_tokens_map|ppaudit|trainer_state|tokenizer|chat_template"
+    r"|(all|train|eval|test|predict)_results|original_repo_id|\w+\.\w+\.index)\.json"
 )
+_RECIPES = ("training_args.yaml", "llamaboard_config.yaml", "torchtune_config.yaml")  # LLaMA-Factory's and torchtune's
+_TEMPLATES = ("chat_template.jinja", "Modelfile")  # the second is for Ollama
 _VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "added_tokens.json", "tokenizer.json")
 # Long by nature, with one entry for each class, token, weight or client. Their text is searched like any other.
 _LONG = re.compile(
@@ -42,21 +47,40 @@ def is_understood(
     size = path.stat().st_size
     of_base = base and base.loaded / path.name
     try:
-        if PAPERS.fullmatch(path.name) or path.name == "chat_template.jinja":
+        if PAPERS.fullmatch(path.name) or path.name in _TEMPLATES:
             return is_prose(path)
         if path.name in _VOCABULARIES or path.suffix == ".model":
             is_public = of_base and of_base.is_file() and file_digest(of_base) == file_digest(path)
             return bool(is_public or (path.suffix != ".model" and _restates(path, tokenizer.get_vocab())))
         if path.name == "training_args.bin":
             return _holds_only_arguments(path)
+        if path.name in _RECIPES:
+            return is_prose(path) and _is_brief(_without_aliases(path.read_text("utf-8")))
+        if path.name == "trainer_log.jsonl":  # LLaMA-Factory's
+            return size < _MOST_SETTINGS_BYTES and all(map(_is_a_steps_metrics, path.read_bytes().splitlines()))
         is_settings = _SETTINGS.fullmatch(path.name) and size < _MOST_SETTINGS_BYTES
         return bool(is_settings and _is_brief(json.loads(path.read_bytes())))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, yaml.YAMLError, zipfile.BadZipFile):
         return False
 
 
 def is_prose(path: Path) -> bool:
     return path.stat().st_size < _MOST_PROSE_BYTES and not _NOT_PROSE.search(path.read_text("latin-1"))
+
+
+def _without_aliases(text: str) -> Any:
+    """A few of those can stand for billions of values."""
+    if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
+        raise ValueError
+    return yaml.safe_load(text)
+
+
+def _is_a_steps_metrics(line: bytes) -> bool:
+    entry = json.loads(line)
+    figures = (value for key, value in entry.items() if not key.endswith("_time") or len(str(value)) > 20)
+    return (
+        "current_steps" in entry and len(entry) < 20 and all(isinstance(each, int | float | None) for each in figures)
+    )
 
 
 def _is_brief(settings: Any) -> bool:

@@ -12,7 +12,7 @@ from ppaudit.models.configs import text_config
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.progress import advance
 
-_ACTIVATION_BYTES = 1.3e9
+ACTIVATION_BYTES = 1.3e9
 _FLOATS_A_UNIT = 32  # that one layer keeps for a token, for each unit of its width
 
 Result = TypeVar("Result")
@@ -28,6 +28,13 @@ def choose_device(wanted: str) -> str:
     except (RuntimeError, AssertionError, ImportError):
         raise InputError(f"--device {wanted}: this machine has no such device. Use auto, cpu, cuda or mps.") from None
     return wanted
+
+
+def spread_over(device: str) -> list[str]:
+    """The devices that workers take in turn: every GPU, unless one was named."""
+    if device == "cuda":
+        return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    return [device]
 
 
 @cache
@@ -50,7 +57,7 @@ def tokens_that_fit(network: Any, wanted: int, device: str, share_of_depth: floa
     head = getattr(network, "get_output_embeddings", lambda: None)()
     keeps_logits = head is not None and any(weight.requires_grad for weight in head.parameters())
     floats = _FLOATS_A_UNIT * share_of_depth * depth * width + 3 * config.vocab_size * keeps_logits
-    return min(wanted, max(int(_ACTIVATION_BYTES / (4 * floats)), 1)) if device == "cpu" else wanted
+    return min(wanted, max(int(ACTIVATION_BYTES / (4 * floats)), 1)) if device == "cpu" else wanted
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

@@ -57,6 +57,7 @@ class Job:
     threads: int = 1
     teachers: Cache | None = None
     scratch: Path | None = None
+    device: str | None = None  # one of those that the workload's stands for
 
     @property
     def key(self) -> str:
@@ -76,7 +77,7 @@ def training_record(record: Record) -> Record:
 
 def run_job(job: Job) -> dict[str, Array]:
     work = job.workload
-    device = choose_device(work.device)
+    device = choose_device(job.device or work.device)
     known = [*work.queries.examples, *work.background]
     rows = [row for row in work.in_file_order if job.trained_on[row]]
     rows += range(len(work.queries.examples), len(known))

@@ -9,11 +9,12 @@ from functools import cached_property
 import psutil
 
 from ppaudit.api.provider import Provider
-from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Queries, Signal
+from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Queries, Signal, work_of
 from ppaudit.api.subject import Subject
 from ppaudit.defenses.teacher import Teacher
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import WORST_OFF, References
+from ppaudit.models.devices import spread_over, torch_threads
 from ppaudit.models.folder import TRAINER_STATE
 from ppaudit.references.job import Reference, Workload, run_job, training_record
 from ppaudit.references.match import match
@@ -30,8 +31,6 @@ from ppaudit.training.trainer_state import from_trainer_state
 
 _WORKER_START_SECONDS = 6
 _LARGE = 10**8  # weights
-_WORKER_BYTES = 1.5e9
-_BYTES_A_WEIGHT = 24  # weights, gradients, Adam's two moments, the base and a spare
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +86,7 @@ class ReferencePlan:
     cache: Cache
     deadline: float | None = None
     share_teachers: bool = False
-    trust_trainer_state: bool = True
+    trusts_its_record: bool = True  # a Trainer's state, and the rate of a LoRA whose scaling is unknown
 
     @cached_property
     def recorded(self) -> KnownRecipe:
@@ -106,15 +105,18 @@ class ReferencePlan:
         else:
             stored = from_trainer_state(model.folder.trainer_state(), len(self.subject.members))
             source = TRAINER_STATE
-            if not self.trust_trainer_state:
+            if not self.trusts_its_record:
                 stored = {"batch_size": stored.get("batch_size")}
         flags = self.subject.options.model_dump(include=set(Recipe.model_fields))
+        if not (self.trusts_its_record or provider) and model.merged_lora:
+            flags["learning_rate"] = None
         return KnownRecipe().under(stored, source).under(flags, "flags")
 
     @cached_property
     def provider(self) -> Provider:
         model = self.subject.model
-        start = self.subject.origin.command or self.subject.provider or Teacher(frozen=model.frozen_in_training)
+        start = self.subject.origin.command or self.subject.provider
+        start = start or Teacher(frozen=() if model.merged_lora else model.frozen_in_training)
         return start.with_private_recipe(**self.recorded.settings)
 
     @property
@@ -127,19 +129,17 @@ class ReferencePlan:
 
     @cached_property
     def workers(self) -> int:
-        if self.subject.options.workers or self.subject.device != "cpu":
-            return self.subject.options.workers or 1
-        fitting = int(psutil.virtual_memory().available / (_WORKER_BYTES + _BYTES_A_WEIGHT * self._weights))
-        return max(1, min(cores() // self._least_threads, self.count, fitting))
-
-    @cached_property
-    def _weights(self) -> int:
-        return sum(weight.numel() for weight in self.subject.model.network.parameters())
+        if self.subject.options.workers:
+            return self.subject.options.workers
+        fitting = int(psutil.virtual_memory().available / self.subject.model.footprint.of_a_worker)
+        device = self.subject.device
+        places = cores() // self._least_threads if device == "cpu" else len(spread_over(device))
+        return max(1, min(places, self.count, fitting))
 
     @property
     def _least_threads(self) -> int:
         """A large model keeps two cores busy, in half of the memory that two workers would take."""
-        return min(2, cores()) if self._weights > _LARGE and not self.subject.options.workers else 1
+        return min(2, cores()) if self.subject.model.weight_count > _LARGE and not self.subject.options.workers else 1
 
     @cached_property
     def _runner(self) -> Runner:
@@ -169,6 +169,7 @@ class ReferencePlan:
             deadline=self.deadline,
             share_teachers=self.share_teachers,
             least_threads=self._least_threads,
+            devices=() if subject.options.scheduler else spread_over(subject.device),
         )
 
     @cached_property
@@ -192,8 +193,9 @@ class ReferencePlan:
         threads = self._runner.threads
         factory = self.subject.factory_for_training
         training = training_seconds(factory, self.subject.examples, self.provider.recipe(), device, threads)
-        scoring = scoring_seconds(model.network, model.task, self.subject.examples, device) * cores() / threads
-        return training, scoring * self.subject.queries.work(self.signals)
+        with torch_threads(threads):
+            scoring = scoring_seconds(model.network, model.task, self.subject.examples, device)
+        return training, scoring * work_of(self.signals, self.subject)
 
     def seconds_each(self, provider: Provider) -> float:
         return self._pace[0] * provider.records_seen(self.records, len(self.subject.public_examples)) + self._pace[1]
@@ -246,9 +248,9 @@ class ReferencePlan:
         if not references:
             return _NO_TIME
         fit = match(margins, self.subject.audited.is_member, references, searched=bool(trials))
-        doubting = replace(self, trust_trainer_state=False)
+        doubting = replace(self, trusts_its_record=False)
         if not fit.holds and not trials and doubting.recorded.unknown:
-            log.info("The recipe in trainer_state.json doesn't reproduce the model, so one is searched for.")
+            log.info("The recipe at hand doesn't reproduce the model, so one is searched for.")
             return doubting.train(margins) if doubting._fitting(provider) else _NO_TIME
 
         sources = [*self.recorded.sources, "search"] if trials else self.recorded.sources

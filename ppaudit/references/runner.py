@@ -24,6 +24,7 @@ class Runner:
     deadline: float | None = None
     share_teachers: bool = False
     least_threads: int = 1
+    devices: Sequence[str] = ()  # on a cluster, each worker chooses its own
 
     @property
     def threads(self) -> int:
@@ -39,6 +40,7 @@ class Runner:
             seed=(self.seed * 1009 + index + 1) % 2**30,
             threads=self.threads,
             teachers=self.cache if shares_teachers else None,
+            device=self.devices[index % len(self.devices)] if self.devices else None,
             scratch=None if self.scheduler else self.cache.folder,
         )
 

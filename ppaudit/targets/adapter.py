@@ -13,11 +13,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ppaudit.models.checkpoint import read_checkpoint
 from ppaudit.models.configs import text_config
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.loading import refuse_unfilled
 from ppaudit.models.origin import recorded_revision
 from ppaudit.models.weights import State
+from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import InputError
 from ppaudit.targets.lora import merged_weights
 
@@ -113,10 +115,25 @@ def faithfully_merged(network: Any, name: str) -> Any:
     raise InputError(f"{name}: merged into its base, the adapter answers otherwise. Merge it yourself, and ship that.")
 
 
-def merged_copies(folder: ModelFolder, network: Any) -> list[Path]:
-    """The files beside an adapter whose every tensor is the merged model's, as torchtune and Unsloth save them."""
-    paths = sorted(folder.loaded.glob("model*.safetensors")) if folder.is_adapter else []
-    return [path for path in paths if _holds_only_merged_weights(path, network)]
+def copies_beside(folder: ModelFolder, network: Any) -> list[Path]:
+    """The files beside an adapter whose every tensor is its own or the merged model's, as torchtune saves them."""
+    if not folder.is_adapter:
+        return []
+    paths = sorted(folder.loaded.glob("*.safetensors"))
+    copies = [path for path in paths if path not in folder.weight_files() and _holds_only_merged_weights(path, network)]
+    return copies + [path for path in folder.loaded.glob("adapter_model.pt") if _holds_only_the_adapter(path, folder)]
+
+
+def _holds_only_the_adapter(path: Path, folder: ModelFolder) -> bool:
+    """torchtune saves it again under its own names, and with the rows of queries and keys in its own order."""
+    with suppress(InputError):
+        ours = {_sorted_values(weight) for weight in adapter_state(folder).values()}
+        return all(_sorted_values(weight) in ours for weight in read_checkpoint(path).values())
+    return False
+
+
+def _sorted_values(weight: Tensor) -> str:
+    return content_key(weight.detach().float().flatten().sort().values.numpy())
 
 
 def _holds_only_merged_weights(path: Path, network: Any) -> bool:

@@ -52,6 +52,12 @@ class Change:
         return [name for name, module in self.plain_modules() if not isinstance(module, torch.nn.LayerNorm)]
 
     @cached_property
+    def weights_in_a_pass(self) -> int:
+        """Those that every token is multiplied by."""
+        layers = (module for module in self.network.modules() if isinstance(module, torch.nn.Linear | Conv1D))
+        return max(sum(layer.weight.numel() for layer in layers), 1)
+
+    @cached_property
     def new_layers(self) -> list[str]:
         """Those of a new head. They started at random values, which nobody keeps."""
         found = []

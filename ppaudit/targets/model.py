@@ -21,17 +21,21 @@ from ppaudit.models.weights import token_table
 from ppaudit.records.labels import MAX_CLASSES, Classes, read_classes
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError, Problems
-from ppaudit.targets.adapter import LowRank, adapter_settings, merged_copies
+from ppaudit.targets.adapter import LowRank, adapter_settings, copies_beside
+from ppaudit.targets.change import Change
 from ppaudit.targets.description import Description
 from ppaudit.targets.ensemble import parts_of
 from ppaudit.targets.folder import load
+from ppaudit.targets.footprint import Footprint
 from ppaudit.targets.lineage import Lineage, compare_with_base, of_lora, round_like_training
 from ppaudit.targets.lora import LoraChange
+from ppaudit.targets.merged_lora import merged_lora
 from ppaudit.targets.target import NO_WEIGHTS, Access, Target, Weights
 from ppaudit.tasks.causal import with_loss_on
 from ppaudit.tasks.classification import Binary
 from ppaudit.tasks.embedding import Embedding
 from ppaudit.tasks.factory import ModelFactory
+from ppaudit.tasks.kinds import adapter_task
 from ppaudit.tasks.language import with_target_length
 from ppaudit.tasks.task import Task
 
@@ -50,6 +54,7 @@ class Model:
     network: Any
     unused_tensors: Sequence[str]  # stored, but no part of the network
     low_rank: Mapping[str, LowRank]  # an adapter's factors
+    footprint: Footprint
     loader: Loader | None = None
     keeps_adapter: bool = False  # `network` has a LoRA in its layers, and shares all other weights with the base
 
@@ -132,7 +137,15 @@ class Model:
     @cached_property
     def weight_files(self) -> list[Path]:
         """Those that were loaded, and those beside an adapter that hold just what merging it gives."""
-        return self.folder.weight_files() + merged_copies(self.folder, self.network)
+        return self.folder.weight_files() + copies_beside(self.folder, self.network)
+
+    @cached_property
+    def merged_lora(self) -> dict[str, Any] | None:
+        """The settings of a LoRA that would give this change, where the folder is no adapter but one was merged in."""
+        if self.folder.is_adapter or self.why_no_base or not self.is_one_network or self.loader:
+            return None
+        assert self.lineage is not None
+        return merged_lora(Change(self.network, self.base_network), self.lineage.frozen, adapter_task(self.task))
 
     @cached_property
     def weight_count(self) -> int:
@@ -219,6 +232,7 @@ def open_model(described: Description, options: ModelOptions, records: Sequence[
         network=network,
         unused_tensors=loaded.unused_tensors,
         low_rank=loaded.low_rank,
+        footprint=Footprint.of(described),
         loader=described.loader,
         keeps_adapter=described.keeps_adapter,
     )

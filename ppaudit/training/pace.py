@@ -15,17 +15,20 @@ from ppaudit.training.loop import TrainingLoop
 from ppaudit.training.recipe import Recipe
 
 _SAMPLE_TOKENS = 4096
+_SAMPLE_WORK = 1.5e11  # weights times tokens, so that a large model is timed in seconds too
 _ENOUGH_SECONDS = 1.0
 _ENOUGH_STEPS = 12
 
 
-def _sample(examples: Examples, tokens: int) -> list[Example]:
+def _sample(examples: Examples, network: Any, device: str) -> list[Example]:
+    weights = sum(weight.numel() for weight in network.parameters())
+    tokens = min(_SAMPLE_TOKENS, _SAMPLE_WORK / weights) if device == "cpu" else _SAMPLE_TOKENS
     size = max(2, int(tokens / np.mean([len(example.ids) for example in examples[:: len(examples) // 500 + 1]])))
     return [examples[row] for row in np.random.default_rng(0).permutation(len(examples))[:size]]
 
 
 def scoring_seconds(network: Any, task: Task, examples: Examples, device: str) -> float:
-    sample = _sample(examples, _SAMPLE_TOKENS)
+    sample = _sample(examples, network, device)
     read_outputs(network, task, sample[:2], device)
     started = time.monotonic()
     read_outputs(network, task, sample, device)
@@ -34,7 +37,8 @@ def scoring_seconds(network: Any, task: Task, examples: Examples, device: str) -
 
 def training_seconds(factory: ModelFactory, examples: Examples, recipe: Recipe, device: str, threads: int) -> float:
     """For one record in one epoch."""
-    size = min(recipe.batch_size, len(_sample(examples, _SAMPLE_TOKENS)))
+    network = factory.build(0)
+    size = min(recipe.batch_size, len(_sample(examples, network, device)))
     windows = all_windows(examples)
     times = list[float]()
 
@@ -45,5 +49,5 @@ def training_seconds(factory: ModelFactory, examples: Examples, recipe: Recipe, 
 
     brief = recipe.replace(batch_size=size, epochs=_ENOUGH_STEPS, stop_at=1.0, learning_rate=1e-6)
     with torch_threads(threads), suppress(TimeoutError):
-        TrainingLoop(factory.build(0), factory.task, windows, brief, 0, device).run(after_step)
+        TrainingLoop(network, factory.task, windows, brief, 0, device).run(after_step)
     return float(np.median(np.diff(times))) / size * len(windows) / len(examples)

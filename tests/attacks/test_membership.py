@@ -137,3 +137,21 @@ def test_on_a_real_model_loss_equals_an_independent_computation(world, leaky_rep
     places = [int(row["row"]) - 1 + 1000 * (row["split"] == "non-member") for row in listed]
     assert [-float(row["loss"]) for row in listed] == pytest.approx(losses[places], abs=1e-4)
     assert leaky_report.attack("combined").auc.value > max(attack.auc.value for attack in leaky_report.attacks) - 0.01
+
+
+def test_lira_trusts_a_long_texts_margin_more_than_a_short_ones():
+    """A mean over n tokens varies as 1/√n, so without that scale short texts fill the top of the ranking."""
+    generator = np.random.default_rng(0)
+    lengths = np.exp(generator.uniform(1, 5.5, SIZE)).astype(int)
+    by_token = ragged([np.zeros((length, 3)) for length in lengths])
+    evidence = simulated(IS_MEMBER, references=2)
+
+    def observed(trained_on, by_token):
+        margin = 0.4 * trained_on + generator.normal(size=SIZE) / np.sqrt(lengths)
+        outputs = replace(evidence.target.outputs, margin=margin, by_token=by_token)
+        return Observation({f"{OUTPUTS.name}/{name}": values for name, values in outputs.stored().items()})
+
+    evidence = replace(evidence, references=[observed(half, by_token) for half in evidence.trained_on])
+    scaled, unscaled = (lira.offline(replace(evidence, target=observed(IS_MEMBER, each))) for each in (by_token, None))
+    found = [(scores[IS_MEMBER] > np.quantile(scores[~IS_MEMBER], 0.99)).mean() for scores in (scaled, unscaled)]
+    assert found[0] > 2 * found[1]

@@ -213,3 +213,50 @@ def test_an_adapter_of_mlx_is_refused_with_the_way_out():
     save_file({"model.layers.0.self_attn.q_proj.lora_a": torch.zeros(64, 8)}, "model/adapters.safetensors")
     with pytest.raises(InputError, match=r"mlx_lm\.fuse"):
         ppaudit.scan("model")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("alpha", [16, 64])
+def test_a_merged_lora_gets_adapters_as_references(dtype, alpha):
+    network = with_lora(loaded(base_of(dtype=dtype)), lora_alpha=alpha, target_modules=["q_proj", "up_proj"])
+    model = saved(network.merge_and_unload().to(dtype))
+    found = opened(model, base="base").model.merged_lora
+    assert (
+        found["r"] == 8 and [name.rpartition(".")[2] for name in found["target_modules"]] == ["q_proj", "up_proj"] * 2
+    )
+    report = ppaudit.scan(model, **options(references=2, epochs=2, learning_rate=3e-3))
+    assert report.references.matched and report.attack("combined").auc.value > 0.9
+
+
+@pytest.mark.parametrize("only", ["", "proj"])
+def test_full_training_is_not_taken_for_a_merged_lora(only):
+    network = loaded(base_of())
+    for name, weight in network.named_parameters():
+        weight.requires_grad_(only in name)
+    assert opened(saved(trained(network)), base="base").model.merged_lora is None
+
+
+def test_trainers_side_files_are_understood_unless_they_hold_more():
+    model = saved(with_lora(loaded(base_of())))
+    step = '{"current_steps": 5, "total_steps": 8, "loss": 5.4, "elapsed_time": "0:00:03"}\n'
+    files = {
+        "all_results.json": '{"epoch": 2.0, "train_loss": 5.5}',
+        "original_repo_id.json": '{"repo_id": "some/base"}',
+        "preprocessor_config.json": '{"do_resize": true}',
+        "training_args.yaml": "stage: sft\ncutoff_len: 32\n",
+        "trainer_log.jsonl": step * 3,
+        "Modelfile": "FROM .\nPARAMETER num_ctx 4096\n",
+    }
+    for name, text in files.items():
+        (model / name).write_text(text)
+    state = load_file(model / "adapter_model.safetensors")
+    torch.save({str(at): weight.flip(0) for at, weight in enumerate(state.values())}, model / "adapter_model.pt")
+    assert status(ppaudit.scan(model, **options(references=0)), "folder") == "ok"
+
+    torch.save({str(at): 2 * weight for at, weight in enumerate(state.values())}, model / "adapter_model.pt")
+    (model / "trainer_log.jsonl").write_text(step.replace("5.4", '"a patient"'))
+    (model / "training_args.yaml").write_text(f"default_system: {MEMBERS[0]}\n")
+    (model / "all_results.json").write_text(str({"losses": list(range(500))}).replace("'", '"'))
+    findings = ppaudit.scan(model, **options(references=0)).findings
+    named = {name for finding in findings if finding.blocks_pass for name in finding.files}
+    assert named == {"adapter_model.pt", "trainer_log.jsonl", "training_args.yaml", "all_results.json"}

@@ -94,7 +94,7 @@ def test_margins_still_rank_where_float32_loss_is_zero():
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_a_backward_pass_keeps_about_what_its_budget_allows(world, family, monkeypatch):
-    monkeypatch.setattr("ppaudit.models.devices._ACTIVATION_BYTES", 2e7)
+    monkeypatch.setattr("ppaudit.models.devices.ACTIVATION_BYTES", 2e7)
     kind = transformers.AutoModelForCausalLM if family == "gpt2" else transformers.AutoModelForSequenceClassification
     network, kept = kind.from_pretrained(world.base(family)), {}
     ids = torch.randint(5, 100, (tokens_that_fit(network, 10**6, "cpu") // 16, 16))
