@@ -18,7 +18,9 @@ from ppaudit.stats.roc import Roc
 def scan(given: Any, name: str, seed: int = 0, **options: Any) -> ppaudit.Report:
     files = files_of(given.data, YARDSTICKS[name].data)
     model = trained(name, given.data, given.work, seed)
-    return ppaudit.scan(model, **files | {"base": BASE, "seed": seed, "cache": given.work / "cache"} | options)
+    return ppaudit.scan(
+        model, **files | {"base": BASE, "seed": seed, "references": 4, "cache": given.work / "cache"} | options
+    )
 
 
 def attacks(given: Any) -> None:
@@ -49,7 +51,7 @@ def estimates(given: Any) -> None:
                 out=model,
             )
         guess = ppaudit.scan(model, members=files["members"], cache=given.work / "cache").threats[-1].result
-        full = ppaudit.scan(model, **files, cache=given.work / "cache")
+        full = ppaudit.scan(model, **files, references=4, cache=given.work / "cache")
         row(epochs, frozen, guess.value, guess.low, guess.high, full.strongest, full.attack(full.strongest).auc.value)
 
 

@@ -32,24 +32,32 @@ from ppaudit.tasks.task import Task
 _MEMORY_BYTES = 2**26  # for gradients; the rest go to disk, so that memory doesn't grow with the records
 
 
+class Part(NamedTuple):
+    """Some outputs of one layer's `up`. A tall one is read in parts, whose covariances are far smaller."""
+
+    layer: str
+    start: int
+    stop: int
+
+
 class _Written(NamedTuple):
     """One row for each window of a record."""
 
-    transposed: Tensor  # its gradient of `up`, as rank by outputs
+    transposed: Tensor  # its gradient, as rank by outputs
     owners: Tensor  # the record's position
 
 
 @dataclass(frozen=True, repr=False)
 class _Gradients:
-    """The gradients g₁ … gₙ of one layer's `up`, each as outputs by rank."""
+    """The gradients g₁ … gₙ of one part, each as outputs by rank."""
 
     store: RowStore[_Written]
-    layer: str
+    key: str
     change: Tensor
     count: int  # n
 
     def chunks(self) -> Iterator[_Written]:
-        for transposed, owners in self.store.read(self.layer):
+        for transposed, owners in self.store.read(self.key):
             yield _Written(transposed.float(), owners)
 
     def dot(self, matrix: Tensor) -> Tensor:
@@ -70,12 +78,16 @@ class LoraDecoder:
     """What will be read of an adapter. It answers as `Decoder` does."""
 
     change: LoraChange
-    layers: list[str]
+    parts: list[Part]
     settings: DecodingSettings
 
     @staticmethod
     def of(change: LoraChange, settings: DecodingSettings) -> "LoraDecoder":
-        return LoraDecoder(change, _choose_layers(change, settings), settings)
+        return LoraDecoder(change, _choose_parts(change, settings), settings)
+
+    @property
+    def layers(self) -> list[str]:
+        return list(dict.fromkeys(part.layer for part in self.parts))
 
     def decode(
         self,
@@ -91,15 +103,20 @@ class LoraDecoder:
         with RowStore(_Written, scratch, device, _MEMORY_BYTES) as store:
             with portion(0, 0.9), self.change.at(self.settings.lora_point) as network:
                 for gradients, owners in self._gradients(network.to(device), task, candidates, device):
-                    for layer, transposed in gradients.items():
-                        store.add(layer, _Written(transposed, owners))
+                    for part in (part for part in self.parts if part.layer in gradients):
+                        store.add(str(part), _Written(gradients[part.layer][..., part.start : part.stop], owners))
+            reached = [part for part in self.parts if store.tokens(str(part))]  # no text passes an image tower
+            if not reached:
+                return {}
             with portion(0.9, 1):
-                stored = [_Gradients(store, name, self.change.of_up(name), len(candidates)) for name in self.layers]
+                stored = [
+                    _Gradients(store, str(part), _change_of(self.change, part), len(candidates)) for part in reached
+                ]
                 regression = regress([_precondition(each, self.settings) for each in tracked(stored)], self.settings)
         return {f"layers/{name}": np.asarray(values.cpu().double()) for name, values in regression._asdict().items()}
 
     def bytes_needed(self, candidates: Examples) -> float:
-        weights = sum(self.change.of_up(name).numel() for name in self.layers)
+        weights = sum(_change_of(self.change, part).numel() for part in self.parts)
         return float(BYTES_PER_VALUE * weights * len(all_windows(candidates)))
 
     @property
@@ -115,7 +132,7 @@ class LoraDecoder:
         return False
 
     def unread(self) -> set[Unread]:
-        return {"further layers"} if len(self.layers) < len(self.change.layers) else set()
+        return {"further layers"} if len(self.parts) < len(_all_parts(self.change, self.settings)) else set()
 
     def _gradients(
         self, network: Any, task: Task, candidates: Examples, device: str
@@ -124,9 +141,13 @@ class LoraDecoder:
         windows = all_windows(candidates)
         owners = torch.tensor([row for row, example in enumerate(candidates) for _ in example.windows], device=device)
         found: dict[str, Tensor] = {}
+        batch_size = 0
 
         def keep(layer: str, activations: Tensor, backprops: Tensor) -> None:
-            found[layer] = found.get(layer, 0) + activations.mT.float() @ backprops.float()
+            # Some layers take all windows' tokens end to end.
+            activations = activations.reshape(batch_size, -1, activations.shape[-1]).float()
+            backprops = backprops.reshape(batch_size, -1, backprops.shape[-1]).float()
+            found[layer] = found.get(layer, 0) + activations.mT @ backprops
 
         def watch(layer: str, module: Any, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
             activations = inputs[0].detach()
@@ -137,9 +158,12 @@ class LoraDecoder:
             return outputs
 
         def of_batch(rows: list[int]) -> tuple[Mapping[str, Tensor], Tensor]:
+            nonlocal batch_size
+            batch_size = len(rows)
             found.clear()
             for losses in task.expected_losses(network, task.batch(at_rows(windows, rows), device)):
-                torch.autograd.grad(-losses.sum(), anchor)
+                if losses.requires_grad:
+                    torch.autograd.grad(-losses.sum(), anchor)
             return dict(found), owners[rows]
 
         # Every weight is frozen. Asking for the gradient of this zero sends backprops through each watched layer.
@@ -153,19 +177,37 @@ class LoraDecoder:
             yield from in_batches(of_batch, windows, tokens)
 
 
-def _choose_layers(change: LoraChange, settings: DecodingSettings) -> list[str]:
-    """The last ones, up to a budget of weights: they say as much as any, and need the shortest backward pass.
+def _all_parts(change: LoraChange, settings: DecodingSettings) -> list[Part]:
+    parts = []
+    for layer in change.layers:
+        outputs = len(change.of_up(layer))
+        size = math.ceil(outputs / math.ceil(outputs / settings.lora_outputs))
+        parts += [Part(layer, start, min(start + size, outputs)) for start in range(0, outputs, size)]
+    return parts
 
-    An earlier one is read too if it moved much further than those, since the records may then lie there alone.
+
+def _change_of(change: LoraChange, part: Part) -> Tensor:
+    return change.of_up(part.layer)[part.start : part.stop]
+
+
+def _choose_parts(change: LoraChange, settings: DecodingSettings) -> list[Part]:
+    """Of the last layers, up to a budget of weights: they say most, and need the shortest backward pass.
+
+    An earlier part is read too if it moved much further than those, since the records may then lie there alone.
     """
-    ups = {name: change.of_up(name) for name in change.layers}
-    last: list[str] = []
-    for name in reversed(ups):
-        if sum(ups[each].numel() for each in last) < settings.lora_weights:
-            last.append(name)
-    distances = {name: float(up.square().mean().sqrt()) for name, up in ups.items()}
-    threshold = settings.outlier_distance * max((distances[name] for name in last), default=0)
-    return [name for name in ups if name in last or distances[name] > threshold]
+    changes = {part: _change_of(change, part) for part in _all_parts(change, settings)}
+    last_first = list(changes)[::-1]
+    late = math.ceil(settings.lora_depth * len(last_first))
+    shuffled = [last_first[at] for at in np.random.default_rng(0).permutation(late)]
+    chosen = []
+    weights = 0
+    for part in (*shuffled, *last_first[late:]):
+        if weights < settings.lora_weights:
+            chosen.append(part)
+            weights += changes[part].numel()
+    distances = {part: float(values.square().mean().sqrt()) for part, values in changes.items()}
+    threshold = settings.outlier_distance * max((distances[part] for part in chosen), default=0)
+    return [part for part in changes if part in chosen or distances[part] > threshold]
 
 
 def _precondition(gradients: _Gradients, settings: DecodingSettings) -> Preconditioned:

@@ -62,6 +62,12 @@ class DecodingSettings:
     lora_weights: int = 400_000
     """Layers are read until their `up` matrices have this many weights. A record takes two bytes for each."""
 
+    lora_depth: float = 1 / 6
+    """Where the last layers, to this share of the depth, have more weights than that, a sample is read."""
+
+    lora_outputs: int = 2048
+    """The most in one part."""
+
     lora_point: float = 0.5
 
     lora_activation_damping: float = 0.001

@@ -6,6 +6,7 @@ from ppaudit.api.check import Answer, Check, Results, blocker, does_not_apply, n
 from ppaudit.api.subject import Subject
 from ppaudit.attacks import weight_change
 from ppaudit.attacks.vocabulary import ALL_ROWS_CHANGED, why_unreadable
+from ppaudit.models.quantized import BEFORE_QUANTIZATION
 
 
 def run(subject: Subject, results: Results | None) -> Answer:
@@ -21,8 +22,7 @@ def run(subject: Subject, results: Results | None) -> Answer:
         message = (
             "The weights are quantized. The rounding hides part of their change, which a better attack may recover."
         )
-        remedy = "Scan the model from before quantization, since rounding its weights adds nothing to what they reveal."
-        findings.append(blocker("quantized", message, remedy))
+        findings.append(blocker("quantized", message, BEFORE_QUANTIZATION))
     if subject.by_proof:
         return Answer("Every stored tensor is part of the model, and so covered by the proof.", findings)
     reason = results.evidence.missing.get("tokens") if isinstance(results, Results) else why_unreadable(model)

@@ -11,6 +11,7 @@ from ppaudit.models.folder import GGUF, ModelFolder
 from ppaudit.runtime.errors import InputError
 
 BITSANDBYTES = "bitsandbytes"
+BEFORE_QUANTIZATION = "Scan the model from before quantization. Quantizing it with public texts then adds no risk."
 _PACKAGES = {BITSANDBYTES: "bitsandbytes", "compressed-tensors": "compressed_tensors", GGUF: "gguf"}
 _BLOCK_SIZES = (256, 128, 64, 32, 16)  # of the weights that share a scale, besides a whole row
 _OFF_THE_GRID = 0.1  # of a step, as rounding in half precision may put a weight
@@ -23,8 +24,7 @@ def loading_options(folder: ModelFolder, config: Any) -> dict[str, Any]:
     if method is None:
         return {}
     if method not in _PACKAGES:
-        remedy = "Scan the model from before quantization, since rounding its weights adds nothing to what they reveal."
-        raise InputError(f"{folder.name}: is quantized by {method}, which ppaudit doesn't read. {remedy}")
+        raise InputError(f"{folder.name}: is quantized by {method}, which ppaudit doesn't read. {BEFORE_QUANTIZATION}")
     if not (find_spec(_PACKAGES[method]) and find_spec("accelerate")):
         raise InputError(f"{folder.name}: is quantized by {method}. Run `pip install 'ppaudit[quantized]'`.")
     if method == GGUF:  # left packed, it would fetch kernels from the hub

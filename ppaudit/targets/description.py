@@ -73,7 +73,8 @@ def describe(folder: ModelFolder, options: ModelOptions) -> Description:
         settings = adapter.adapter_settings(folder)
         state = adapter.adapter_state(folder)
         head = kind or _head_of_adapter(folder, settings, state, config)
-        keeps_adapter = head is CausalLM and is_plain_lora(settings, state)
+        is_batch_major = config.model_type != "xlnet"
+        keeps_adapter = head is CausalLM and is_batch_major and is_plain_lora(settings, state)
     elif folder.quantization:  # a GGUF file
         head = kind or CausalLM
         state = {}

@@ -21,7 +21,7 @@ from ppaudit.models.weights import State
 from ppaudit.runtime.arrays import Bools
 
 _ADAPTER = "default"  # peft's name for a lone one
-_FACTOR = re.compile(r"\.lora_[AB]\.(weight|bias)$")
+_FACTOR = re.compile(r"\.\d+\..*\.lora_[AB]\.(weight|bias)$")  # in a numbered layer, and so not in the head
 _OTHER_METHODS = ("use_dora", "modules_to_save", "trainable_token_indices", "layer_replication", "target_parameters")
 
 

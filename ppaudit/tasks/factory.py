@@ -56,6 +56,7 @@ class ModelFactory:
         torch.manual_seed(seed)
         if self.shares_base:
             network, _ = shared_base(self._base_here(), self.task.auto_class, self._config_with(self.base_rows()))
+            torch.manual_seed(seed)  # again, since only a process's first call loads the base
         else:
             network = self._own_copy()
         network.config.pad_token_id = self.config.get("pad_token_id")

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import peft
@@ -94,9 +95,10 @@ def with_new_head(base):
     return base
 
 
-def areas(network, base, task, examples, attack=weight_change.ATTACK, **where):
+def areas(network, base, task, examples, attack=weight_change.ATTACK, private_layers=()):
     """Of the first third against the second, and of the last against the second."""
-    target = Target.of_training(network, base, task, "cpu", **where)
+    factory = SimpleNamespace(untouched=lambda: base, task=task, keeps_adapter=False)
+    target = Target.of_training(network, factory, "cpu", lambda _: private_layers)
     arrays = weight_change.SIGNAL.arrays(SignalInput(target, Queries(examples)))
     first, second, last = np.split(attack.score(type("Seen", (), {"target": Observation(arrays)})), 3)
     is_first = np.arange(2 * len(first)) < len(first)
@@ -207,10 +209,10 @@ def test_a_grafted_layer_is_read_without_its_head():
 @pytest.fixture(scope="module")
 def quiet(tmp_path_factory):
     """One brief epoch of a wide model with frozen embeddings: its answers say nothing, and its weights do."""
-    root, rows = tmp_path_factory.mktemp("quiet"), notes(400, seed=9)
+    root, rows = tmp_path_factory.mktemp("quiet"), notes(800, seed=9)
     base = build_base(root / "base", "wide")
-    model = fine_tune(base, root / "model", rows[:200], epochs=1, rate=2e-4, frozen_embeddings=True)
-    files = {"members": write_csv(root / "a.csv", rows[:200]), "non_members": write_csv(root / "b.csv", rows[200:])}
+    model = fine_tune(base, root / "model", rows[:400], epochs=1, rate=2e-4, frozen_embeddings=True)
+    files = {"members": write_csv(root / "a.csv", rows[:400]), "non_members": write_csv(root / "b.csv", rows[400:])}
     return model, files | {"base": base, "epochs": 1, "learning_rate": 2e-4, "workers": 1}
 
 
@@ -253,5 +255,5 @@ def test_a_clients_update_is_decoded_with_frozen_embeddings(quiet, cli):
     batch, provider = members[:8], FedAvg(**settings, batch_size=8)
     for known, gain in ((members, 0.2), (others, -0.1)):
         server = Server(subject, subject.training.fresh_network(), known)
-        true, ours = server.words(batch), server.tokens(server.update(provider, batch, 0), 8)
+        true, ours = server.words(batch), server.likely_tokens(8, server.likeness(server.update(provider, batch, 0)))
         assert gain < f1(ours, true) - f1(server.likely_tokens(8), true) < gain + (1 if gain > 0 else 0.2)

@@ -20,6 +20,9 @@ def as_files(rows):
     return {role: write_csv(Path(f"{role}.csv"), half) for role, half in halves.items()} | {"references": 0}
 
 
+NO_FAIL = {"limits": {"auc": 1, "tpr": 1}}  # other readings are only tried while a pass is possible
+
+
 def rare_words(count, length):
     generator = random.Random(0)
     return [" ".join(generator.sample(RARE[:300], length)) for _ in range(count)]
@@ -45,8 +48,10 @@ def test_a_length_left_in_the_tokenizer_cuts_off_every_scored_token(world):
 def test_a_short_length_on_frozen_embeddings_is_blamed(world):
     rows = [row | {"text": f"scanned purple monday lantern {row['text']}"} for row in notes(400, seed=3, noise=0.8)]
     model = fine_tune(world.base("shallow"), Path("model"), rows[:200], epochs=25, frozen_embeddings=True)
-    true, short = (ppaudit.scan(model, base=world.base("shallow"), max_length=n, **as_files(rows)) for n in (64, 7))
-    assert true.verdict == "fail" and status(true, "length") == "ok"
+    true, short = (
+        ppaudit.scan(model, base=world.base("shallow"), max_length=n, **as_files(rows), **NO_FAIL) for n in (64, 7)
+    )
+    assert true.attack("loss").auc.low > 0.6 and status(true, "length") == "ok"
     assert short.attack("loss").auc.value < 0.6 and status(short, "length") == "blocked"
 
 
@@ -98,9 +103,9 @@ def test_targets_are_not_cut_to_the_length_of_their_sources():
 
     descend(network.from_pretrained(base), rows[:64], batch_of, 25, 2e-2).save_pretrained("model")
     tokenizer.save_pretrained("model")
-    report = ppaudit.scan("model", base=base, max_length=6, **as_files(rows))
+    report = ppaudit.scan("model", base=base, max_length=6, **as_files(rows), **NO_FAIL)
     assert report.attack("loss").auc.value > 0.8 and status(report, "length") == "ok"
-    cut = ppaudit.scan("model", base=base, max_length=6, max_target_length=6, **as_files(rows))
+    cut = ppaudit.scan("model", base=base, max_length=6, max_target_length=6, **as_files(rows), **NO_FAIL)
     assert cut.attack("loss").auc.value < 0.7 and status(cut, "length") == "blocked"
 
 
@@ -112,7 +117,7 @@ def test_a_causal_model_shows_its_whole_length_and_its_last_token_is_no_finding(
     rows = [{"text": f"{text} {last} has"} for text, last in zip(rare_words(200, 7), RARE[300:], strict=False)]
     model = train_language_model(base, "model", [row["text"] for row in rows[:100]], max_length=8)
     assert opened(model, base=base).length.tokens == 8
-    report = ppaudit.scan(model, base=base, **as_files(rows))
+    report = ppaudit.scan(model, base=base, **as_files(rows), **NO_FAIL)
     assert report.attack("vocabulary") and status(report, "members") == status(report, "length") == "ok"
 
 

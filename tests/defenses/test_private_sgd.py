@@ -143,7 +143,7 @@ def test_noise_is_normal_and_comes_from_the_operating_system(monkeypatch):
 
     assert stats.kstest(Randomness().noised(torch.ones(100_000), 3), stats.norm(1, 3).cdf).pvalue > 1e-6
     monkeypatch.setattr("os.urandom", lambda size: b"\x07" * size)
-    assert len(set(Randomness().noised(torch.zeros(9), 1).tolist())) == 1
+    assert torch.equal(*(Randomness().noised(torch.zeros(9), 1) for _ in range(2)))
 
 
 def test_sampling_is_poisson_over_people_and_takes_one_record_of_each(world):

@@ -12,6 +12,7 @@ import transformers
 from checks.helpers import edit_json, opened, status
 from llamas import MEMBERS, SIZES, WORDS, base_of, loaded, options, saved, texts, trained, with_lora
 from safetensors.torch import load_file, save_file
+from sklearn.metrics import roc_auc_score
 from world import finding_ids, new_tokenizer
 
 import ppaudit
@@ -103,11 +104,28 @@ def test_references_that_are_asked_for_are_trained_as_adapters_though_the_model_
     assert status(report, "length") == "ok"
 
 
+@pytest.mark.parametrize("modules", [["fc1", "fc2"], ["fc2", "lm_head"]])
+def test_layers_that_take_a_batchs_tokens_end_to_end_are_decoded(modules):
+    config = transformers.OPTConfig(**SIZES, ffn_dim=128, word_embed_proj_dim=64, dropout=0.0, init_std=0.08)
+    with_lora(loaded(base_of(config)), target_modules=modules).save_pretrained("model", save_embedding_layers=False)
+    assert ppaudit.scan("model", **options()).attack("weight-change").auc.value > 0.75
+
+
+def test_tall_matrices_read_in_parts_find_the_members_as_well():
+    subject = with_sample(opened(saved(with_lora(loaded(base_of()))), **options()), 200)
+    areas = []
+    for outputs in (128, 50):
+        decoder = LoraDecoder.of(subject.target.weights.changes[0], replace(FULL, lora_outputs=outputs))
+        listed = decoder.decode(subject.model.task, subject.examples)["layers/listed"]
+        areas.append(roc_auc_score(subject.audited.is_member, listed))
+    assert len(decoder.parts) == 32 and not decoder.unread() and areas[1] > areas[0] - 0.02 > 0.9
+
+
 def test_early_layers_that_moved_much_further_are_read_too():
     network = with_lora(loaded(base_of()))
     network.get_base_model().model.layers[0].mlp.up_proj.lora_B["default"].weight.data *= 10
     change = opened(saved(network), **options()).target.weights.changes[0]
-    decoder = LoraDecoder.of(change, replace(FULL, lora_weights=1))
+    decoder = LoraDecoder.of(change, replace(FULL, lora_weights=1, lora_depth=0))
     assert decoder.layers == ["model.layers.0.mlp.up_proj", "model.layers.1.mlp.down_proj"]
     assert decoder.unread() == {"further layers"}
 
