@@ -1,5 +1,7 @@
 import os
+import random
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 os.environ |= {
@@ -65,6 +67,12 @@ def seeded_torch():
     import torch
 
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def seeded_noise(monkeypatch):
+    """What is measured on a private model then doesn't vary from run to run."""
+    monkeypatch.setattr("ppaudit.defenses.dp.noise.os", SimpleNamespace(urandom=random.Random(0).randbytes))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Measuring a private head's noise: it must lie as far from the mean of fresh heads as each of those does."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from ppaudit.formats.report import Noise
 from ppaudit.runtime.arrays import Floats
 
 _REPLAYS = 24  # heads to compare with, and as many again for their mean
+_MOST_REPLAYS = 1000  # an honest head is nearer to the mean than all of them once in so many times
+_BEYOND_DOUBT = 12.0  # standard deviations, from which no further replay is needed
 _SURE = 5.0  # standard deviations of the log of a distance
 _LEAST_BELOW = 0.1
 _LEAST_ABOVE = 0.4
@@ -24,12 +27,26 @@ def noise_in(weight: Tensor, problem: Problem, account: Account) -> Noise:
     heads = torch.stack([weight, *fresh]).flatten(1)
     whole = _log_distances(heads)
     ratio = math.exp(whole[0] - np.median(whole[1:]))
-    if _gap(whole) < -_LEAST_BELOW:
+    further = (fit_head(problem, account, Randomness([seed])).weight for seed in range(len(fresh), _MOST_REPLAYS))
+    if _is_too_near(whole, heads, further):
         return Noise(ratio=ratio, status="less")
     # A head's length follows one noisy number, so an honest one may be far too long. Its direction can't stray so.
     if _gap(_log_distances(torch.nn.functional.normalize(heads))) > _LEAST_ABOVE:
         return Noise(ratio=ratio, status="more")
     return Noise(ratio=ratio, status="as-claimed")
+
+
+def _is_too_near(logs: Floats, heads: Tensor, further: Iterator[Tensor]) -> bool:
+    """A small head's distances have a long lower tail, so this goes by rank. It stops at the first nearer head."""
+    own = logs[0]
+    fresh = logs[1:]
+    gap = own - np.median(fresh)
+    if gap > -_LEAST_BELOW or own >= fresh.min():
+        return False
+    if gap < -_BEYOND_DOUBT * median_abs_deviation(fresh, scale="normal"):
+        return True
+    mean = heads[_REPLAYS + 1 :].mean(dim=0)
+    return all((head.flatten() - mean).norm() > math.exp(own) for head in further)
 
 
 def _log_distances(heads: Tensor) -> Floats:

@@ -25,7 +25,8 @@ def load_config(folder: ModelFolder) -> Any:
     except Exception:  # each config class checks its own fields in its own way
         problem = f"transformers {transformers.__version__} doesn't know its model_type, or refuses a value in it"
         raise InputError(f"{folder.name}/config.json: {problem}. Save it again, or upgrade transformers.") from None
-    if not _is_a_token(getattr(config, "pad_token_id", None), config):  # such as -1, for "none"
+    padding = getattr(config, "pad_token_id", None)
+    if padding is not None and not _is_a_token(padding, config):  # such as -1, for "none"
         config.pad_token_id = None
     return config
 

@@ -28,8 +28,9 @@ class ModelFactory:
     task: Task
     adapter: dict[str, Any] | None = None
     loader: Loader | None = None
-    keeps_adapter: bool = False  # a trained one stays unmerged
-    shares_base: bool = False  # every network is frozen, and has the same weights in memory. See `models/frozen.py`.
+    # These two follow from the rest. They stay out of its digest, by which `protect` knows a run that it resumes.
+    keeps_adapter: bool = field(default=False, compare=False)  # a trained one stays unmerged
+    shares_base: bool = field(default=False, compare=False)  # all networks have one frozen base; see `frozen.py`
 
     @staticmethod
     def of(base: ModelFolder, config: Any, task: Task, adapter: dict[str, Any] | None = None) -> "ModelFactory":

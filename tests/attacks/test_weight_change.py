@@ -208,12 +208,12 @@ def test_a_grafted_layer_is_read_without_its_head():
 
 @pytest.fixture(scope="module")
 def quiet(tmp_path_factory):
-    """One brief epoch of a wide model with frozen embeddings: its answers say nothing, and its weights do."""
-    root, rows = tmp_path_factory.mktemp("quiet"), notes(800, seed=9)
+    """Three gentle epochs of a wide model with frozen embeddings: its answers say nothing, and its weights do."""
+    root, rows = tmp_path_factory.mktemp("quiet"), notes(400, seed=9)
     base = build_base(root / "base", "wide")
-    model = fine_tune(base, root / "model", rows[:400], epochs=1, rate=2e-4, frozen_embeddings=True)
-    files = {"members": write_csv(root / "a.csv", rows[:400]), "non_members": write_csv(root / "b.csv", rows[400:])}
-    return model, files | {"base": base, "epochs": 1, "learning_rate": 2e-4, "workers": 1}
+    model = fine_tune(base, root / "model", rows[:200], epochs=3, rate=1e-4, frozen_embeddings=True)
+    files = {"members": write_csv(root / "a.csv", rows[:200]), "non_members": write_csv(root / "b.csv", rows[200:])}
+    return model, files | {"base": base, "epochs": 3, "learning_rate": 1e-4, "workers": 1}
 
 
 def test_a_leak_that_only_the_weights_show_fails_before_any_reference(quiet):

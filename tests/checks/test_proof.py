@@ -2,7 +2,6 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 from world import finding_ids, notes, write_csv
@@ -65,7 +64,6 @@ def test_a_guarantee_beyond_the_limits_proves_nothing(world, head):
 @pytest.mark.parametrize("noise", [0.5, 0.0])
 def test_less_noise_than_claimed_is_caught_without_a_holdout(world, head, monkeypatch, noise):
     with monkeypatch.context() as patch:
-        patch.setattr("os.urandom", np.random.default_rng(0).bytes)  # a head can lie far out by chance
         patch.setattr(NoisySums, "deviation", lambda self, share: noise * 2.81 / share**0.5)
         head(proxy=world.population)
     report = scan(world, proxy=world.population)

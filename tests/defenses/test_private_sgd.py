@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -142,6 +143,8 @@ def test_noise_is_normal_and_comes_from_the_operating_system(monkeypatch):
     from scipy import stats
 
     assert stats.kstest(Randomness().noised(torch.ones(100_000), 3), stats.norm(1, 3).cdf).pvalue > 1e-6
+    monkeypatch.setattr("ppaudit.defenses.dp.noise.os", os)
+    assert not torch.equal(*(Randomness().noised(torch.zeros(9), 1) for _ in range(2)))
     monkeypatch.setattr("os.urandom", lambda size: b"\x07" * size)
     assert torch.equal(*(Randomness().noised(torch.zeros(9), 1) for _ in range(2)))
 
