@@ -72,12 +72,12 @@ def _declarations(report: Report) -> Iterator[str]:
     options = report.run.options
     if report.base_origin == "declared":
         yield f"The base {report.base} is public, and never saw private records (--public-base)."
-    if str(options.get("group_column")).casefold() == NO_COLUMN:
+    if str(options.get("group_column", "")).casefold() == NO_COLUMN:
         yield "No column says whose a record is, so each record counts on its own (--group-column none)."
     ignored = options.get("ignore_columns")
     if ignored:
         yield f"Training never saw these fields: {', '.join(ignored)} (--ignore-columns)."
-    if str(options.get("pair_column")).casefold() == NO_COLUMN:
+    if str(options.get("pair_column", "")).casefold() == NO_COLUMN:
         yield "Training saw no second text of a record (--pair-column none)."
     replaced = options.get("replaces")
     if replaced:

@@ -206,3 +206,11 @@ def test_earlier_scans_of_the_same_records_are_counted(world):
     runs = [{}, {"release": {"purpose": "Triage"}}, {"seed": 1}, {"limits": {"auc": 0.9}}, {}]
     assert [earlier(**changes).count for changes in runs] == [0, 0, 1, 2, 2]
     assert earlier(members=world.few_more).count == 0
+
+
+@pytest.mark.parametrize("option", ["group_column", "pair_column"])
+def test_the_annex_prints_only_what_the_team_declared(world, option):
+    declaration = f"--{option.replace('_', '-')} none"
+    for given in ({}, {option: "none"}):
+        ppaudit.scan(world.model("bert"), out="report", **given)
+        assert (declaration in Path("report/annex.md").read_text()) == bool(given)
