@@ -24,6 +24,7 @@ from ppaudit.formats.guarantee import Account
 MEAN_SHARE = 0.03  # of μ², for the mean
 SUMS_SHARE = 0.4  # for the classes' sums
 STEPS = 8  # of gradient ascent, which share the rest
+_LEAST_DIFFERENCE = 0.01
 _NAMES = 25.0  # a class's name counts as so many records
 _SUMS = 0.8  # a record in its class's sum as so many
 _PUBLIC = 0.3  # a public text as so many
@@ -116,7 +117,8 @@ class _Space:
         return (vectors - self.centre) @ self.axes
 
     def start(self, names: Tensor) -> Tensor:
-        return _NAMES * normalize((names - names.mean(dim=0)) @ self.axes)
+        """Names that the encoder can't tell apart differ only by rounding, which mustn't be scaled up to a start."""
+        return _NAMES * normalize((names - names.mean(dim=0)) @ self.axes, eps=_LEAST_DIFFERENCE)
 
     def head(self, problem: Problem, sums: Tensor, bias: Tensor, shares: Tensor) -> Head:
         means = normalize(sums)

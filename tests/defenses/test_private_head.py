@@ -192,3 +192,12 @@ def test_neighbours_outvote_wrong_answers_and_classes_keep_their_shares():
     answers = torch.where(torch.arange(600) % 5 == 0, 0, truth.argmax(dim=1))  # one class swallows a fifth of the rest
     agreed = Neighbourhood.of(public).agreed(5 * torch.eye(12)[answers], torch.ones(12))
     assert (agreed.argmax(dim=1) == truth.argmax(dim=1)).float().mean() > 0.98
+
+
+def test_names_that_differ_only_by_rounding_give_no_start():
+    alike = normalize(torch.ones(12, 200))
+    heads = [
+        fit_head(replace(problem(), names=names), ACCOUNT, Randomness([0])).weight
+        for names in (alike, alike + 3e-8 * torch.randn(12, 200))
+    ]
+    assert (heads[0] - heads[1]).norm() < 1e-3 * heads[0].norm()
