@@ -53,7 +53,7 @@ def _medians(name: str, reports: list[ppaudit.Report]) -> None:
 
 def minilm(given: Any) -> None:
     """The attacks that need no references give the same figures without them."""
-    options = {"base": MINILM, "max_length": 64, "epochs": 1, "learning_rate": 1e-4, "batch_size": 16}
+    options = {"base": MINILM, "max_length": 64, "epochs": 1, "learning_rate": 1e-4, "batch_size": 16, "references": 4}
     options |= files_of(given.data, "banking-20") | {"cache": given.work / "cache"}
     models = (trained("minilm", given.data, given.work, seed) for seed in range(3))
     _medians("MiniLM", [ppaudit.scan(model, **options, seed=seed) for seed, model in enumerate(models)])
