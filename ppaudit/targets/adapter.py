@@ -23,6 +23,7 @@ from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import InputError
 from ppaudit.targets.lora import merged_weights
 
+_MOST_ROUNDED_OTHERWISE = 0.02  # of the values; merging in half precision rounds the change first
 _MERGEABLE = ("LORA", "IA3", "LOHA", "LOKR", "OFT")
 _NOT_SETTINGS = ("base_model_name_or_path", "auto_mapping", "revision", "megatron_config", "megatron_core")
 
@@ -147,12 +148,17 @@ def _holds_only_merged_weights(path: Path, network: Any) -> bool:
 
 
 def _is_rounding_of(stored: Tensor, exact: Tensor) -> bool:
-    """Merging in half precision rounds the change, and then the sum."""
+    """In half precision, a further training can hide within one step of rounding. So nearly all must be the nearest."""
     if stored.shape != exact.shape or not stored.is_floating_point():
         return False
     precision = max(torch.finfo(stored.dtype).eps, 1e-5)
     exact = exact.float()
-    return torch.allclose(stored.float(), exact, rtol=precision, atol=precision * float(exact.abs().mean()))
+    if not torch.allclose(stored.float(), exact, rtol=precision, atol=precision * float(exact.abs().mean())):
+        return False
+    if stored.dtype.itemsize >= 4:
+        return True
+    share_off = (stored != exact.to(stored.dtype)).float().mean()
+    return bool(share_off <= _MOST_ROUNDED_OTHERWISE)
 
 
 def copy_adapter(folder: ModelFolder, draft: Path, base_name: str | None, unused: Collection[str]) -> None:

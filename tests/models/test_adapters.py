@@ -173,6 +173,15 @@ def test_another_models_4_bit_copy_and_merged_weights_that_went_further_still_bl
     assert {"wrong-base", "other-weights"} <= finding_ids(ppaudit.scan(model, base="base"))
 
 
+def test_merged_weights_that_moved_by_less_than_a_rounding_step_still_block():
+    model = saved(with_lora(loaded(base_of())))
+    merged = peft.PeftModel.from_pretrained(loaded("base"), model).merge_and_unload()
+    weight = merged.model.layers[0].mlp.up_proj.weight.data
+    weight += 1e-4 * torch.randn_like(weight).sign()
+    merged.bfloat16().save_pretrained(model)
+    assert "other-weights" in finding_ids(ppaudit.scan(model, base="base"))
+
+
 @pytest.mark.parametrize(
     "settings",
     [
