@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppaudit.models.batch import Examples, all_windows
+from ppaudit.models.batch import Examples, tokens_in
 from ppaudit.runtime.arrays import Array, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.targets.target import Access, Target
@@ -116,16 +116,14 @@ def work_of(signals: Sequence[Signal], subject: "Subject") -> float:
     further = [*queries.variants.examples]
     if any(signal.is_for_a_pass for signal in signals):
         further += [*queries.population, *(each for reading in queries.readings.values() for each in reading.examples)]
-    tokens_a_record = _tokens(queries.examples) / max(len(queries.examples), 1)
-    return len(queries.examples) + _tokens(further) / max(tokens_a_record, 1) + passes_of(signals, subject) * candidates
+    tokens_a_record = tokens_in(queries.examples) / max(len(queries.examples), 1)
+    return (
+        len(queries.examples) + tokens_in(further) / max(tokens_a_record, 1) + passes_of(signals, subject) * candidates
+    )
 
 
 def passes_of(signals: Sequence[Signal], subject: "Subject") -> float:
     return sum(signal.passes(subject) if callable(signal.passes) else signal.passes for signal in signals)
-
-
-def _tokens(examples: Examples) -> int:
-    return sum(len(window.ids) for window in all_windows(examples))
 
 
 def _outputs(given: SignalInput, *, embedding: bool) -> dict[str, Array]:

@@ -21,7 +21,7 @@ from ppaudit.audit.results import measure, measure_alone
 from ppaudit.audit.sample import with_sample
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import USUAL_RECORDS
-from ppaudit.models.batch import all_windows
+from ppaudit.models.batch import tokens_in
 from ppaudit.records.people import may_name_people
 from ppaudit.references.plan import ReferencePlan, ReferenceSet, are_asked_for, why_no_references
 from ppaudit.runtime.cache import Cache
@@ -124,8 +124,7 @@ def _without_attacks(subject: Subject, cache: Cache, deadline: float | None) -> 
 
 def _for_a_glance(subject: Subject) -> Subject:
     """With a lighter decoder and, where the model is slow, fewer records. A glaring leak shows on few."""
-    tokens = sum(len(window.ids) for window in all_windows(subject.examples))
-    share = _WORK_AT_A_GLANCE / (tokens * subject.model.weight_count)
+    share = _WORK_AT_A_GLANCE / (tokens_in(subject.examples) * subject.model.weight_count)
     size = max(int(share * subject.audited.size), _FEWEST_AT_A_GLANCE)
     if size < subject.audited.size:
         subject = with_sample(subject, size)

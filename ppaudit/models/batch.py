@@ -84,6 +84,11 @@ def all_windows(examples: Examples) -> list[Example]:
     return [window for example in examples for window in example.windows]
 
 
+def tokens_in(examples: Examples) -> int:
+    """In all of their windows."""
+    return sum(len(window.ids) for window in all_windows(examples))
+
+
 def by_length(examples: Examples, tokens: int) -> Iterator[list[int]]:
     """Positions of examples of like length, longest first, at most `tokens` a batch with padding."""
     order = sorted(range(len(examples)), key=lambda index: -len(examples[index].ids))

@@ -21,7 +21,7 @@ from ppaudit.models.origin import recorded_revision
 from ppaudit.models.weights import State
 from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import InputError
-from ppaudit.targets.lora import merged_weights
+from ppaudit.targets.lora import lora_layers, merged_weights
 
 _MOST_ROUNDED_OTHERWISE = 0.02  # of the values; merging in half precision rounds the change first
 _MERGEABLE = ("LORA", "IA3", "LOHA", "LOKR", "OFT")
@@ -50,13 +50,10 @@ def without_wrapper(network: Any) -> Any:
 
 def low_rank_factors(network: Any) -> dict[str, LowRank]:
     """By the names that the modules have once merged. Empty unless the network carries a plain LoRA."""
-    if not hasattr(network, "peft_config"):
-        return {}
     factors = {}
-    for name, module in without_wrapper(network).named_modules():
-        is_lora = "default" in getattr(module, "lora_A", ())
+    for name, module in lora_layers(without_wrapper(network)).items():
         # A variant such as DoRA also rescales the base's weight, so its change has full rank.
-        if is_lora and not module.lora_variant:
+        if not module.lora_variant:
             up = module.scaling["default"] * module.lora_B["default"].weight
             factors[name] = LowRank(up.detach().cpu(), module.lora_A["default"].weight.detach().cpu())
     return factors
