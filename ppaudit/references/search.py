@@ -12,7 +12,7 @@ import numpy as np
 
 from ppaudit.api.provider import Provider
 from ppaudit.references.job import DRIFT, Reference
-from ppaudit.references.match import Match, like_for_like, match
+from ppaudit.references.match import Match, match
 from ppaudit.references.runner import Runner
 from ppaudit.runtime.arrays import Floats
 
@@ -22,6 +22,7 @@ FIRST_EPOCHS = (3.0, 6.0)
 _RATE_POWER = 0.8
 _STEPS_POWER = 0.5
 _CLOSE_ENOUGH = 0.1  # standard deviations, beyond sampling noise
+_DRIFT_CLOSE_ENOUGH = 0.05  # what a model leaks grows with its drift, and `members` sets that beside the references'
 _MOST_EPOCHS = 100.0
 _FARTHEST_STEP = np.log(3)
 
@@ -30,7 +31,7 @@ _FARTHEST_STEP = np.log(3)
 class Trial:
     provider: Provider
     drift: float
-    fit: float  # the mean margin of its members
+    fit: float  # by how much its members' margins exceed the target's
     match: Match
     epochs: float
     rate: float
@@ -63,9 +64,18 @@ class Search:
         is_member = self.runner.audited.is_member
         recipe = provider.private_recipe()
         moved = float(result.observation[DRIFT])
-        fit = float(like_for_like(result, is_member)[0].mean())
+        fit = self._fit(result)
         found = match(self.margins, is_member, [result])
         return Trial(provider, moved, fit, found, float(recipe["epochs"]), float(recipe["learning_rate"]))
+
+    def _fit(self, result: Reference) -> float:
+        """On the same records, since records differ far more than recipes do."""
+        is_member = self.runner.audited.is_member
+        margins = result.observation.outputs.margin
+        shared = result.trained_on & is_member
+        if not shared.any():
+            return float(margins[result.trained_on].mean() - self.margins[is_member].mean())
+        return float((margins - self.margins)[shared].mean())
 
     @property
     def _given_epochs(self) -> float:
@@ -76,7 +86,7 @@ class Search:
 
     def _good(self, trial: Trial) -> bool:
         noise = 1 / np.sqrt(self.runner.audited.is_member.sum())
-        return bool(trial.match.distance < _CLOSE_ENOUGH + noise and self._drift_error(trial) < 0.15)
+        return bool(trial.match.distance < _CLOSE_ENOUGH + noise and self._drift_error(trial) < _DRIFT_CLOSE_ENOUGH)
 
     def first_guesses(self) -> list[Provider]:
         """Adam moves each weight by about the rate a step, in a random walk."""
@@ -88,19 +98,18 @@ class Search:
         return self.drift / np.sqrt(self.start.replace(epochs=epochs).steps(self.records)) if self.drift else 1e-3
 
     def _next(self, trials: Sequence[Trial]) -> list[Provider]:
-        wanted = float(self.margins[self.runner.audited.is_member].mean())
         if "epochs" not in self.unknown:
-            rate = _secant([(trial.rate, trial.fit) for trial in trials], wanted)
+            rate = _secant([(trial.rate, trial.fit) for trial in trials])
             return [self._with(self._given_epochs, value) for value in (rate, self._rate(trials, self._given_epochs))]
         # A trial that drifted too far fits as if it had trained that much longer.
         free = "learning_rate" in self.unknown and self.drift > 0
         points = [(t.epochs * (t.drift / self.drift if free else 1), t.fit) for t in trials]
-        epochs = _secant(points, wanted)
+        epochs = _secant(points)
         fits = [fit for _, fit in points]
         beyond = 0.0
-        if wanted > max(fits):
+        if max(fits) < 0:
             beyond = 1.3
-        elif wanted < min(fits):
+        elif min(fits) > 0:
             beyond = 1 / 1.3
         choices = (epochs, epochs * beyond) if beyond else (epochs / 1.08, epochs * 1.08)
         return [self._with(choice, self._rate(trials, choice)) for choice in np.clip(choices, 0.5, _MOST_EPOCHS)]
@@ -117,12 +126,12 @@ class Search:
         return self.start.with_private_recipe(**{name: value for name, value in found.items() if name in self.unknown})
 
 
-def _secant(points: Sequence[tuple[float, float]], wanted: float) -> float:
-    """Where the fit would be `wanted`, on a line in log x through the closest points, from both sides if possible."""
-    ranked = sorted(points, key=lambda point: abs(point[1] - wanted))
+def _secant(points: Sequence[tuple[float, float]]) -> float:
+    """Where the fit would be 0, on a line in log x through the closest points, from both sides if possible."""
+    ranked = sorted(points, key=lambda point: abs(point[1]))
     x, fit = ranked[0]
     apart = [point for point in ranked[1:] if abs(np.log(point[0] / x)) > 0.1]
-    other = next((point for point in apart if (point[1] > wanted) != (fit > wanted)), apart[0] if apart else None)
+    other = next((point for point in apart if (point[1] > 0) != (fit > 0)), apart[0] if apart else None)
     slope = (other[1] - fit) / np.log(other[0] / x) if other else 0.0
-    step = (wanted - fit) / slope if slope > 0 else np.sign(wanted - fit) * _FARTHEST_STEP / 2
+    step = -fit / slope if slope > 0 else -np.sign(fit) * _FARTHEST_STEP / 2
     return float(x * np.exp(np.clip(step, -_FARTHEST_STEP, _FARTHEST_STEP)))
