@@ -7,12 +7,13 @@ import numpy as np
 from ppaudit.api.attack import Attack
 from ppaudit.api.signal import Signal, SignalInput
 from ppaudit.api.subject import Subject
-from ppaudit.models.batch import IGNORED, Example
-from ppaudit.runtime.arrays import Floats
+from ppaudit.models.batch import Example
+from ppaudit.runtime.arrays import IGNORED, Floats
 
 
 def _prompts(example: Example) -> Example:
     following = np.append(example.ids[1:], IGNORED)
+    following[: example.padding] = IGNORED
     return replace(example, target=np.where(example.target == IGNORED, following, IGNORED), rest=())
 
 
@@ -23,7 +24,9 @@ def _gain(given: SignalInput) -> Floats:
 
 
 def _why_missing(subject: Subject) -> str | None:
-    if not any(each.predicts_next and (each.target[:-1] == IGNORED).any() for each in subject.examples):
+    if subject.model.task.has_several_rows:
+        return "It doesn't apply to this kind of model."
+    if not any(each.predicts_next and (each.target[each.padding : -1] == IGNORED).any() for each in subject.examples):
         return "No record has a prompt that the other attacks leave out."
     return None
 

@@ -24,7 +24,7 @@ from ppaudit.runtime.progress import log, reported_to, working_on
 from ppaudit.targets.model import Model
 from ppaudit.targets.saving import save_model
 from ppaudit.targets.target import Target
-from ppaudit.tasks.chat import forms_for
+from ppaudit.tasks.chat import first_form
 from ppaudit.tasks.task import Task
 from ppaudit.training.canaries import Canary, CanaryList, invent_canaries
 from ppaudit.training.distillation import answered
@@ -44,6 +44,7 @@ class Prepared:
     @property
     def manifest(self) -> Manifest:
         factory = self.inputs.factory
+        first = self.inputs.members[0]
         return Manifest(
             base=factory.base.name,
             base_digest=factory.base_digest,
@@ -51,7 +52,7 @@ class Prepared:
             max_length=self.inputs.max_length,
             max_target_length=self.options.max_target_length,
             loss_on=self.options.loss_on,
-            form=forms_for(self.inputs.tokenizer)[0] if self.inputs.members[0].turns else None,
+            form=first_form(first, self.inputs.tokenizer) if first.turns else None,
             records=None if self.provider.is_private else len(self.inputs.members),
             provider=self.provider.name,
             settings=self.provider.model_dump(mode="json"),
@@ -124,7 +125,7 @@ def prepare(
         check_public_base(factory, inputs.tokenizer, members, unseen, device, declared=options.public_base)
 
     def encoded(records: Sequence[Record]) -> Examples:
-        return task.encode(records, inputs.tokenizer, inputs.max_length)
+        return factory.with_base_fit(task.encode(records, inputs.tokenizer, inputs.max_length), device)
 
     canaries = invent_canaries(options.canaries, task, inputs.tokenizer) if options.canaries else []
     proxy = read_proxy(task, options, provider, inputs.members) if provider.needs_public else []

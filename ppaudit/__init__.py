@@ -20,6 +20,7 @@ __all__ = [
     "Threat",
     "ThreatAttack",
     "Training",
+    "save_run",
     "scan",
 ]
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ppaudit.api.provider import Provider, Release, Training
     from ppaudit.api.signal import Signal
     from ppaudit.api.threat import ThreatAttack
+    from ppaudit.commands.save_run import save_run
     from ppaudit.commands.scan import scan
     from ppaudit.defenses.dp.provider import Private
     from ppaudit.formats.report import Report, Threat
@@ -49,6 +51,7 @@ _HOMES = {
     "Threat": "formats.report",
     "ThreatAttack": "api.threat",
     "Training": "api.provider",
+    "save_run": "commands.save_run",
     "scan": "commands.scan",
 }
 

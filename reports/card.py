@@ -12,6 +12,7 @@ from ppaudit.verdict.standing import standing_proof
 _BARE_COMMAND = re.compile(r"(`ppaudit [a-z ]+`)")
 _PIPELINES = {"token-classification": "token-classification", "question-answering": "question-answering"}
 _PIPELINES |= {"causal-lm": "text-generation", "masked-lm": "fill-mask", "seq2seq": "text2text-generation"}
+_PIPELINES |= {"preference": "text-generation", "similarity": "sentence-similarity"}
 _PIPELINES |= {"embedding": "sentence-similarity", "retrieval": "feature-extraction"}
 
 

@@ -27,6 +27,8 @@ def scan_command(report: Report, *, whole: bool = False, **more: Any) -> str:
     """Unless it is `whole`, without what is the default anyway. `more` adds options, and `threats` to the report's."""
     options = report.run.options | more
     options["threats"] = list(dict.fromkeys([*report.run.options.get("threats", ()), *more.get("threats", ())]))
+    if "run" in options:
+        options = {name: value for name, value in options.items() if name not in ("members", "non_members")}
     words = ["ppaudit", "scan", model_argument(report)]
     for name, value in options.items():
         field = ScanOptions.model_fields.get(name)

@@ -151,12 +151,16 @@ def _retrain(report: Report) -> str:
 
 def _protect(report: Report) -> str:
     """The remedy for a leak, as a command for this very model and its records."""
-    if report.task in ("embedding", "retrieval"):
+    if report.task in ("embedding", "similarity", "retrieval"):
         return "Share the base, or an encoder tuned on public texts. Fewer epochs may only hide the leak."
     options = dict(report.run.options)
     for file in report.inputs:
         if file.role == "members" and file.repeating_ids:
             options["group_column"] = file.repeating_ids
+    if any("inputids" in part or part == "promptids" for file in report.inputs for part in file.columns):
+        options = {"members": "FILE_OF_TEXTS"} | {
+            name: options[name] for name in ("base", "public_base") if name in options
+        }
     carried_over = [name for name in ScanOptions.tagged(Tag.RECORDS | Tag.MODEL) if name in options]
     words = ["ppaudit", "protect", model_argument(report)]
     for name in sorted(carried_over, key=lambda name: name not in ("members", "non_members")):

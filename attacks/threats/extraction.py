@@ -14,8 +14,8 @@ from ppaudit.api.check import Results
 from ppaudit.api.subject import Subject
 from ppaudit.api.threat import ByRecord, Lab, ThreatAttack, rates, require, some_rows
 from ppaudit.formats.report import Measurement, Threat
-from ppaudit.models.batch import IGNORED, Example
-from ppaudit.runtime.arrays import Floats, Ints
+from ppaudit.models.batch import Example
+from ppaudit.runtime.arrays import IGNORED, Floats, Ints
 from ppaudit.targets.target import Target
 from ppaudit.tasks.outputs import LOG_PROBABILITY, RANKED_FIRST, Outputs
 

@@ -36,6 +36,8 @@ def suits_opacus(network: Any, task: Task, *, dropout: bool) -> bool:
     """Masks and dropout are drawn for a whole batch, so that one record more would change every other's gradient."""
     trained = (m for m in network.modules() if any(weight.requires_grad for weight in m.parameters(recurse=False)))
     usual = all(isinstance(m, _LAYERS) or "Norm" in type(m).__name__ or list(m.children()) for m in trained)
+    if task.has_several_rows:  # Opacus would clip each row apart
+        return False
     return usual and network.config.model_type in OPACUS_FAMILIES and not dropout and not task.draws_at_random
 
 

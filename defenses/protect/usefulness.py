@@ -93,4 +93,6 @@ class Evaluation:
 
 def answers_of(model: Model, records: list[Record], device: str, length: int | None = None) -> Outputs:
     examples = model.task.encode(records, model.tokenizer, length or model.manifest.max_length or model.window)
+    if model.factory:
+        examples = model.factory.with_base_fit(examples, device)
     return read_outputs(model.network, model.task, examples, device)

@@ -9,12 +9,15 @@ from ppaudit.api.provider import Provider, Training
 from ppaudit.api.signal import Queries
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import BaseOrigin, InputFile, Proof, Report
+from ppaudit.formats.run import SavedRun
 from ppaudit.models.batch import Example, Examples
 from ppaudit.models.folder import ModelFolder
 from ppaudit.models.updates import SavedRound
 from ppaudit.records.audit_set import AuditSet
 from ppaudit.records.fields import Unread
 from ppaudit.records.record import Entities, Record, Tagger
+from ppaudit.targets.adapter import safe_settings
+from ppaudit.targets.as_trained import Readings
 from ppaudit.targets.length import Length
 from ppaudit.targets.model import Model
 from ppaudit.targets.target import Target
@@ -36,6 +39,9 @@ class Data:
     tagger: Tagger | None = None
     why_no_tagger: str = ""  # where there are no non-members either
     baseline: Report | None = None
+    readings: Readings | None = None  # the ways in which training may have read them
+    reading_count: int = 1  # the most of those that the scan may try
+    open_readings: Sequence[str] = ()  # other ways than the subject's, under which the limits aren't shown to hold
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +50,7 @@ class Origin:
 
     provider: Provider | None = None
     command: Provider | None = None  # the user's own script, which then trains the references
+    run: SavedRun | None = None
     canaries: CanaryList | None = None
     rounds: Sequence[ModelFolder] = ()
     updates: Sequence[SavedRound] = ()
@@ -125,14 +132,20 @@ class Subject:
         return replace(self, sample=replace(self.sample, queries=queries))
 
     def encode(self, records: Sequence[Record]) -> list[Example]:
-        """As the model reads them."""
+        """As the model reads them, and ready to be scored."""
+        examples = self.tokenized(records)
+        base = self.target.base
+        return self.model.task.with_base_fit(examples, base.read) if base else examples
+
+    def tokenized(self, records: Sequence[Record]) -> list[Example]:
+        """The same, where they are only trained on or counted."""
         return self.model.task.encode(records, self.model.tokenizer, self.length.tokens, self.options.stride)
 
     @cached_property
     def member_examples(self) -> list[Example]:
         """Of every member, audited or not."""
         known = dict(zip(map(id, self.audited.records), self.examples, strict=True))
-        rest = iter(self.encode([record for record in self.members if id(record) not in known]))
+        rest = iter(self.tokenized([record for record in self.members if id(record) not in known]))
         return [known.get(id(record)) or next(rest) for record in self.members]
 
     @cached_property
@@ -148,7 +161,9 @@ class Subject:
         assert factory is not None
         if self.provider:
             return replace(factory, shares_base=False)
-        return replace(factory, adapter=factory.adapter or self.model.merged_lora)
+        run = self.origin.run
+        recorded = safe_settings(run.adapter) if run and run.adapter else None
+        return replace(factory, adapter=factory.adapter or recorded or self.model.merged_lora)
 
     @cached_property
     def training(self) -> Training | None:

@@ -29,15 +29,19 @@ def read_files(
                 files[role] = _read(options, role, layout, person_column)
     if "members" in files:
         problems.attempt(_check_ignored, files["members"], options)
-    forms = {(len(file.records[0].parts), bool(file.records[0].turns)) for file in files.values()}
-    if len(forms) > 1:
+    firsts = [file.records[0] for file in files.values()]
+    forms = {(len(each.parts), bool(each.turns), bool(each.rejected)) for each in firsts}
+    if len({bool(each.tokens) for each in firsts}) > 1:
+        problems.add("One file has token ids and another texts, which would be read otherwise. Give both in one form.")
+        files.clear()
+    elif len(forms) > 1:
         problems.add("One file has pairs of texts or conversations, and another doesn't. Give them the same columns.")
     return files
 
 
 def check_files_for_any_kind(options: ScanOptions, problems: Problems) -> None:
     """Where the model is refused, its kind is unknown. A file is then at fault only if no kind could read it."""
-    layouts = list(dict.fromkeys([Layout(labels=()), *(kind.layout for kind in KINDS.values())]))
+    layouts = list(dict.fromkeys([Layout(labels=(), takes_tokens=True), *(kind.layout for kind in KINDS.values())]))
     for role in ROLES:
         if getattr(options, role):
             problems.attempt(_read_by_any, options, role, layouts)

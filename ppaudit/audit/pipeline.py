@@ -67,7 +67,8 @@ def run_audit(
     if not (subject.data.non_members or subject.data.tagger):
         return _without_attacks(subject, cache, deadline)
 
-    subject = with_sample(subject, _records_that_fit(subject, deadline))
+    limit = _records_that_fit(subject, deadline)
+    subject = with_sample(subject, limit)
     no_references = why_no_references(subject) or ""
 
     def plan_for(subject: Subject) -> ReferencePlan:
@@ -87,6 +88,10 @@ def run_audit(
     looks = _Looks(cache, deadline)
     first_look = looks.at(subject, for_a_pass=False)
     early = first_look(_PENDING)
+    if early.report.verdict != "fail":
+        subject, other = _under_other_readings(subject, limit, cache, deadline)
+        if other:
+            looks, first_look, early = other
     has_failed = early.report.verdict == "fail"
     if has_failed and options.fail_fast:
         return first_look(_STOPPED)
@@ -105,6 +110,34 @@ def run_audit(
     _announce(plan)
     outcome_with = looks.at(subject)
     return outcome_with(plan.train(observe(subject, cache, [OUTPUTS], subject.queries).outputs.margin))
+
+
+def _under_other_readings(
+    subject: Subject, limit: int, cache: Cache, deadline: float | None
+) -> tuple[Subject, tuple["_Looks", Callable[[ReferenceSet], Outcome], Outcome] | None]:
+    """An attacker tries each. So the first under which the model fails counts, and a pass must hold under all.
+
+    Returns the subject to go on with and, if that is another, its first look.
+    """
+    readings = subject.data.readings
+    if readings is None or subject.by_proof or not subject.audited.has_outsiders:
+        return subject, None
+    still_open = []
+    for task in readings.others(subject.model.task):
+        described = task.reading(subject.members[0]) or "no prompts"
+        if deadline and time.monotonic() > deadline:
+            still_open.append(described)
+            continue
+        log.info("Trying the records with %s.", described)
+        other = with_sample(replace(subject, model=subject.model.with_task(task)), limit)
+        looks = _Looks(cache, deadline)
+        first_look = looks.at(other, for_a_pass=False)
+        outcome = first_look(_PENDING)
+        if outcome.report.verdict == "fail":
+            return other, (looks, first_look, outcome)
+        if any(attack.status != "under" for attack in outcome.report.attacks):
+            still_open.append(described)
+    return subject.with_data(open_readings=still_open), None
 
 
 def _without_attacks(subject: Subject, cache: Cache, deadline: float | None) -> Outcome:

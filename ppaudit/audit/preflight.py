@@ -10,32 +10,39 @@ from ppaudit.api.subject import Data, Origin, Subject
 from ppaudit.attacks import threat_attacks
 from ppaudit.attacks.swap.taggers import open_tagger
 from ppaudit.audit.inputs import ROLES, as_read, check_files_for_any_kind, read_files
+from ppaudit.audit.saved_run import bound_to, open_run, with_its_settings
 from ppaudit.audit.training import command_of, provider_of, with_declared_guarantee
 from ppaudit.defenses.dp.guarantee import proof_of, why_no_proof
 from ppaudit.defenses.preparation import read_proxy
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Report
+from ppaudit.formats.run import NO_EVALUATION_SET
 from ppaudit.formats.stored import read_report
 from ppaudit.models.devices import choose_device
 from ppaudit.models.folder import ModelFolder, locate
 from ppaudit.models.publicity import base_origin
 from ppaudit.models.updates import SavedRound, saved_rounds
-from ppaudit.records.fields import unread_fields
+from ppaudit.records.fields import Unread, unread_fields, unread_parts
 from ppaudit.records.reading import RecordFile
 from ppaudit.records.record import Record
+from ppaudit.records.tokenized import with_texts
 from ppaudit.runtime.errors import InputError, Problems
 from ppaudit.runtime.files import path_error
-from ppaudit.targets.as_trained import as_trained
+from ppaudit.targets.as_trained import Readings
 from ppaudit.targets.base_knowledge import how_base_knows
 from ppaudit.targets.description import Description, describe
 from ppaudit.targets.footprint import refuse_what_cannot_fit
 from ppaudit.targets.length import Length, find_length
 from ppaudit.targets.model import Model, open_model
+from ppaudit.tasks.causal import CausalLM
+from ppaudit.tasks.chat import unwritten_fields
+from ppaudit.tasks.preference import Preference, with_objective
 from ppaudit.training.canaries import CanaryList, read_canaries
 from ppaudit.training.inputs import with_targets
 
 _MOST_UNKNOWN = 0.2  # of the tokens
 _MOST_ROUNDS = 10
+_NO_SWAPS = "Entities can't be swapped in token ids. Pass --non-members."
 _SWAPS_INSTEAD = "Without --non-members, negatives are made by swapping entities."
 
 
@@ -43,6 +50,9 @@ def preflight(name: str | Path, options: ScanOptions) -> Subject:
     """The subject of a scan, with no sample drawn yet."""
     problems = Problems()
     device = problems.attempt(choose_device, options.device) or "cpu"
+    run = open_run(options.run, locate(name)) if options.run else None
+    if run:
+        options = with_its_settings(options, run)
     described = problems.attempt(lambda: describe(locate(name), options))
     files = _read(described, options, problems)
     if "members" in files:
@@ -60,19 +70,29 @@ def preflight(name: str | Path, options: ScanOptions) -> Subject:
     if model is None:
         raise problems.error()
 
+    if run and described and options.run:
+        model = bound_to(run, model, described, options.run)
+    records = problems.attempt(_with_texts, records, model) or {role: [] for role in ROLES}
     length = problems.attempt(find_length, model, options.max_length) or Length(model.window, "window")
+    if records["members"] and records["members"][0].tokens and not options.max_length:
+        length = _length_of_tokens(records, model, "saved run" if run else "tokens")
     with problems.gathered():
         model, provider = with_declared_guarantee(model, provider)
     data = replace(_data(model, provider, options, files, records, problems), tagger=tagger)
     origin = Origin(
         provider=provider,
         command=command,
+        run=run,
         canaries=problems.attempt(_canaries, options.canaries, model, provider),
         rounds=problems.attempt(_rounds, options.rounds) or (),
         updates=problems.attempt(_updates, options.updates, model) or (),
     )
+    sets = [data.members, data.non_members, data.population]
+    readings = Readings.of(model, sets, length.tokens, device, kind_is_named=bool(options.task))
     with problems.gathered():
-        model = as_trained(model, [data.members, data.non_members, data.population], length.tokens, device)
+        model = model.with_task(readings.first())
+        unread = [*data.unread_fields, *_unread_of_messages(model, data.members)]
+        data = replace(data, unread_fields=unread, readings=readings, reading_count=readings.count(model.task))
     problems.raise_any()
 
     subject = Subject(model, options, device, length, data, origin)
@@ -84,7 +104,7 @@ def _read(described: Description | None, options: ScanOptions, problems: Problem
         check_files_for_any_kind(options, problems)
         return {}
     claim = described.manifest.privacy
-    return read_files(options, described.kind().layout, problems, claim.group_column if claim else None)
+    return read_files(options, described.layout(), problems, claim.group_column if claim else None)
 
 
 def _records_by_role(files: dict[str, RecordFile], options: ScanOptions) -> dict[str, list[Record]]:
@@ -98,8 +118,40 @@ def _records_by_role(files: dict[str, RecordFile], options: ScanOptions) -> dict
 def _open(described: Description, options: ScanOptions, members: Sequence[Record], device: str) -> Model:
     refuse_what_cannot_fit(described, device)
     model = open_model(described, options, members)
+    model = model.with_task(with_objective(model.task, options.preference_loss or _recorded_loss(model), options.beta))
     _ = model.base_network  # a base that doesn't load is one of the problems to tell now
     return model
+
+
+def _recorded_loss(model: Model) -> str | None:
+    """TRL names it in the card, and by the class of its arguments. Their pickle is only searched, and never loaded."""
+    for name, mark in (("README.md", b"\n- orpo\n"), ("training_args.bin", b"ORPOConfig")):
+        path = model.folder.loaded / name
+        if path.is_file() and mark in path.read_bytes():
+            return "orpo"
+    return None
+
+
+def _with_texts(records: dict[str, list[Record]], model: Model) -> dict[str, list[Record]]:
+    if not any(each and each[0].tokens for each in records.values()):
+        return records
+    sets = with_texts(list(records.values()), model.tokenizer, decodes_labels=model.task.labels_are_text)
+    return dict(zip(records, sets, strict=True))
+
+
+def _length_of_tokens(records: dict[str, list[Record]], model: Model, source: str) -> Length:
+    longest = max(len(tokens.ids) for each in records.values() for record in each for tokens in record.tokens)
+    return Length(min(max(longest, 4), model.window), source)
+
+
+def _unread_of_messages(model: Model, members: Sequence[Record]) -> list[Unread]:
+    task = model.task
+    if not isinstance(task, CausalLM):
+        return []
+    names = unwritten_fields(members, task.form, model.tokenizer)
+    if members and members[0].rejected and not isinstance(task, Preference):
+        names.add("rejected")
+    return unread_parts(names)
 
 
 def _data(
@@ -155,6 +207,8 @@ def _with_default_tagger(subject: Subject) -> Subject:
     data = subject.data
     if data.tagger or data.non_members or subject.by_proof or not data.members:
         return subject
+    if data.members[0].tokens:
+        return subject.with_data(why_no_tagger=" ".join(NO_EVALUATION_SET) if subject.origin.run else _NO_SWAPS)
     try:
         return subject.with_data(tagger=open_tagger(None, subject.device))
     except InputError as error:
@@ -181,6 +235,8 @@ def _check_combinations(options: ScanOptions, files: dict[str, RecordFile], prob
     may_name_people = options.members and "members" not in files  # the file wasn't read
     if options.limits.person and not options.person_column and not may_name_people:
         problems.add("limits.person needs --group-column.")
+    if options.tagger and "members" in files and files["members"].records[0].tokens:
+        problems.add(f"--tagger: {_NO_SWAPS}")
     if options.limits.subgroup and not options.slice_column:
         problems.add("limits.subgroup needs --slice-column.")
 

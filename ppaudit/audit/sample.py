@@ -32,7 +32,7 @@ def with_sample(subject: Subject, limit: int) -> Subject:
     """With at most `limit` records a side."""
     audited = _draw(subject, limit)
     examples = subject.encode(audited.records)
-    background = subject.encode(audited.background)
+    background = subject.tokenized(audited.background)
     trained = at_rows(examples, audited.member_rows) + background
     if subject.length.source == "weights" and not any(example.is_cut for example in trained):
         # Nothing was cut. Cutting only the longer non-members would treat the two sets differently.

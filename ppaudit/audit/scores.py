@@ -71,7 +71,8 @@ def judge_attacks(
     slices = breakdowns.slices_of(audited)
     curves_an_attack = 1 + by_person + (len(slices) if limits.subgroup else 0)
     to_come = [attack for attack in attacks if is_first_look and "references" in attack.needs]
-    tail = corrected_tail((len(ran) + 2 * len(to_come)) * curves_an_attack)  # each of those has its mirror
+    curves = (len(ran) + 2 * len(to_come)) * curves_an_attack  # each of those has its mirror
+    tail = corrected_tail(curves * subject.data.reading_count)
     results = _worth_listing([attack_result(attack, raw[attack.name], adjustment, limits, tail) for attack in ran])
     people = audit_people(subject, ran, raw, adjustment, tail) if by_person else None
     people = people and people.model_copy(update={"attacks": _worth_listing(people.attacks)})

@@ -12,6 +12,7 @@ from ppaudit.stats.limits import status
 from ppaudit.tasks.causal import CausalLM
 
 _LEAST_SPREAD = 1e-6
+_SAY_IT = "Scan a run that `ppaudit.save_run` saved, or give the very text of training as prompt and completion."
 
 
 def _unread(subject: Subject) -> list[str]:
@@ -28,14 +29,20 @@ def run(subject: Subject, results: Results) -> Answer:
     unread = _unread(subject)
     if unread:
         message = f"The members' file has text that wasn't audited, in {', '.join(unread)}. The model may leak it."
-        remedy = "If training used it, name it with --pair-column, or join the fields into one text as training did."
+        remedy = (
+            "If training used it, scan a saved run, name it with --pair-column, or join the fields as training did."
+        )
         ignored = shlex.quote(",".join([*subject.options.ignore_columns, *unread]))
         return Answer.blocked("unread-columns", message, f"{remedy} If not, say so with --ignore-columns {ignored}.")
     task = subject.model.task
     if isinstance(task, CausalLM) and task.form_is_a_guess:
-        message = f"No chat template fits, so the records were put in the form '{task.form}', which is a guess."
-        remedy = "Save the template with the tokenizer, or give the very text of training as prompt and completion."
-        return Answer.blocked("guessed-form", message, remedy)
+        message = (
+            f"The model has no chat template, so the records were put in the form '{task.form}', which is a guess."
+        )
+        return Answer.blocked("guessed-form", message, _SAY_IT)
+    if subject.data.open_readings and all(attack.status == "under" for attack in results.attacks):
+        message = f"Training may as well have read the records with {subject.data.open_readings[0]}."
+        return Answer.blocked("open-reading", f"{message} The limits aren't shown to hold for that.", _SAY_IT)
     unlabelled = sum(file.unlabelled / file.rows for file in subject.data.files if file.role == "members")
     if unlabelled > limits.tpr and subject.model.manifest.records != len(subject.members):
         message = f"{unlabelled:.0%} of the members' rows have no agreed label, so they weren't audited."

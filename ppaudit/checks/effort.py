@@ -1,5 +1,6 @@
 """A weaker audit never passes more easily: its bounds are widened by what the full audit is measured to add."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from ppaudit.api.check import Answer, Check, Results, blocker, note
@@ -28,6 +29,9 @@ def run(subject: Subject, results: Results) -> Answer:
         savings[f"{count} reference models, not {wanted}"] = FEWER_REFERENCES
     if audited.is_sampled_down and audited.size < max(options.max_records, full.max_records):
         savings[f"a sample of {audited.size:,} records in each set"] = SMALLER_SAMPLE
+    compared = subject.origin.run.checkpoints_compared if subject.origin.run else 0
+    if compared > 1:
+        savings["a checkpoint that the non-members chose"] = _gain_by_choice(compared, subject)
     findings = []
     hurried = results.out_of_time or (audited.is_sampled_down and audited.size < options.max_records)
     if options.time_budget and hurried:
@@ -52,10 +56,18 @@ def run(subject: Subject, results: Results) -> Answer:
     close = list(dict.fromkeys(close))
     if close and len(under) == len(results.attacks):
         remedy = f"Run the full audit: {wanted} reference models, with no time budget or --max-records."
-        if all(name.endswith(" unread") for name in savings):
+        if all(name.endswith((" unread", " chose")) for name in savings):
             remedy = f"Audit more records, or {_PROTECT}."
         findings.append(blocker("weaker-audit", f"{message}, and then reach a limit: {', '.join(close)}.", remedy))
     return Answer(f"{message}.", findings)
+
+
+def _gain_by_choice(checkpoints: int, subject: Subject) -> tuple[float, float]:
+    """A choice among k moves a figure by at most √(2 ln k) of its standard error, on average (Russo and Zou 2016)."""
+    errors = math.sqrt(2 * math.log(checkpoints))
+    people = len(set(subject.audited.clusters[subject.audited.other_rows]))
+    rate = subject.options.limits.tpr
+    return errors * math.sqrt(1 / (12 * people)), errors * math.sqrt(rate * (1 - rate) / people)
 
 
 def _close(attacks: Sequence[AttackResult], limits: RocLimits, auc: float, tpr: float) -> list[str]:

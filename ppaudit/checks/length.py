@@ -39,7 +39,7 @@ def _weights_agree(subject: Subject, members: Sequence[Example]) -> bool | None:
 def other_readings(subject: Subject, audited: AuditSet, examples: Sequence[Example]) -> dict[str, Altered]:
     model = subject.model
     claimed = subject.length.tokens
-    if not audited.has_outsiders:
+    if not audited.has_outsiders or subject.origin.run:
         return {}
     drawn = np.random.default_rng(subject.options.seed).permutation(audited.size)[:_TRIED]
     rows = np.sort(np.concatenate([audited.member_rows[drawn], audited.other_rows[drawn]]))
@@ -53,7 +53,7 @@ def other_readings(subject: Subject, audited: AuditSet, examples: Sequence[Examp
         for tokens in lengths
     }
     # Position rows show how much was read at once, and not that the rest was dropped.
-    if subject.options.stride is None and any(examples[row].is_cut for row in rows):
+    if subject.options.stride is None and not records[0].tokens and any(examples[row].is_cut for row in rows):
         whole = model.task.encode(records, model.tokenizer, claimed, stride=0)
         readings["read by windows"] = [replace(first, rest=first.rest[:1] + first.rest[1:][-1:]) for first in whole]
     altered = {}
@@ -93,6 +93,8 @@ def reacts_otherwise(claimed: Floats, other: Floats) -> bool:
 
 
 def run(subject: Subject, results: Results) -> Answer:
+    if subject.origin.run:
+        return Answer("The saved run has every token that training saw.")
     length = subject.length
     evidence = results.evidence
     members = at_rows(subject.examples, subject.audited.member_rows)
@@ -103,7 +105,7 @@ def run(subject: Subject, results: Results) -> Answer:
         message = f"The {length.source} says {length.tokens} tokens, but the position rows say {seen}."
         return Answer.blocked("length-conflict", message, f"Pass --max-length {seen}.")
     in_doubt = np.mean([subject.model.task.longest_input(example) > _SHORTEST_USUAL for example in members])
-    if length.source == "window" and in_doubt > 0.01:
+    if length.source == "window" and not subject.members[0].tokens and in_doubt > 0.01:
         message = f"The length at which training cut records off is unknown, and it matters for {in_doubt:.0%} of them."
         return Answer.blocked("unknown-length", message, "Pass --max-length.")
     if subject.queries.readings and READINGS in evidence.missing:

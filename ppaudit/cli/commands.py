@@ -67,7 +67,7 @@ def scan(model: Model, config: Config = None, **given: Any) -> int:
 
 
 @app.command(cls=GroupedCommand, epilog=example(f"protect model {_DATA} --proxy public.csv --out release"))
-@with_flags(ProtectOptions, without=["dry_run"])
+@with_flags(ProtectOptions, without=["dry_run", "run"])
 def protect(
     out: Annotated[Path, path_option("New folder for the model and the reports. The same one again resumes.")],
     model: Annotated[str | None, typer.Argument(help="A model that failed. It is only read.")] = None,

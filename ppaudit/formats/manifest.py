@@ -38,5 +38,10 @@ class Manifest(Settings):
         counted = sum((each.count or 0) - 5 * (each.count_noise or 0) for each in accounts)
         return self.records or round(counted) - (self.canaries or 0)
 
+    @property
+    def is_of_our_training(self) -> bool:
+        """And not one that `harden` wrote for another trainer's model."""
+        return bool(self.provider) and self.seed is not None
+
     def text(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.fields import FieldInfo
 
 from ppaudit.formats.policy import Limits, ReleaseContext, Waiver
+from ppaudit.formats.run import MEMBERS, NON_MEMBERS
 from ppaudit.formats.settings import Settings
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import display_path, path_error
@@ -17,6 +18,11 @@ from ppaudit.runtime.text import text_of
 
 CONFIG = Path("ppaudit.toml")
 NO_COLUMN = "none"
+_SETTLED_BY_A_RUN = (
+    "members", "non_members", "text_column", "pair_column", "label_column", "ignore_columns", "label_file", "encoding",
+    "separator", "max_length", "max_target_length", "loss_on", "stride", "tagger", "epochs", "learning_rate",
+    "batch_size", "preference_loss", "beta",
+)  # fmt: skip
 ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda names: names.replace(",", " ").split() if isinstance(names, str) else names)
@@ -137,6 +143,10 @@ class ModelOptions(Settings):
 
 
 class ScanOptions(ModelOptions):
+    run: Path | None = option(
+        Tag.RECORDS | Tag.ONE_TRAINING | Tag.USUAL,
+        "What `ppaudit.save_run` wrote. It gives the records, base and recipe.",
+    )
     non_members: Path | None = option(Tag.RECORDS | Tag.USUAL, "Like records that the model never saw.")
     non_member_vectors: Path | None = option(Tag.RECORDS, "For retrieval: a .npy file with their vectors.")
     population: Path | None = option(Tag.RECORDS, "Further unseen records, which sharpen some attacks.")
@@ -170,6 +180,11 @@ class ScanOptions(ModelOptions):
         Tag.RECIPE | Tag.ONE_TRAINING, "Learning rate that it was trained with.", gt=0, le=10
     )
     batch_size: int | None = option(Tag.RECIPE | Tag.ONE_TRAINING, "Batch size that it was trained with.", ge=1)
+    preference_loss: Literal["dpo", "orpo"] | None = option(
+        Tag.RECIPE | Tag.ONE_TRAINING,
+        "Loss by which it learned pairs of answers.  [default: as its folder shows, or dpo]",
+    )
+    beta: float | None = option(Tag.RECIPE | Tag.ONE_TRAINING, "The β of that loss, or of KTO's.  [default: 0.1]", gt=0)
     train_command: str | None = option(
         Tag.RECIPE | Tag.ONE_TRAINING, 'Your script, to train references: "python train.py {records} {out} {seed}".'
     )
@@ -227,7 +242,24 @@ class ScanOptions(ModelOptions):
         stored = read_config(path) if config or path.is_file() else {}
         if cls.parse(stored, display_path(path)).dry_run:  # it exits with 0, which a gate would take for a pass
             raise path_error(path, "dry_run can only be a flag.")
-        return cls.parse(stored | {name: value for name, value in given.items() if value is not None})
+        stated = {name: value for name, value in given.items() if value is not None}
+        if "run" in stated and stated.keys() & {"members", "non_members"}:
+            raise InputError("--run: has the members and the non-members. Drop --members and --non-members.")
+        if "members" in stated:
+            stored.pop("run", None)
+        return cls.parse(stored | stated).with_run()
+
+    def with_run(self) -> Self:
+        """What a saved run records takes the place of what a flag or the config says of the same."""
+        if self.run is None:
+            return self
+        stated = {name: getattr(self, name) for name in self.model_fields_set if name not in _SETTLED_BY_A_RUN}
+        stated["members"] = self.run / MEMBERS
+        if (self.run / NON_MEMBERS).exists():
+            stated["non_members"] = self.run / NON_MEMBERS
+        if self.person_column:
+            del stated["group_column"]
+        return type(self)(**stated)
 
 
 def read_config(path: Path, anchor: Path | None = None) -> dict[str, Any]:
@@ -293,6 +325,10 @@ class ProtectOptions(ScanOptions):
         ge=1,
         le=1000,
     )
+
+    def with_run(self) -> Self:
+        """A run is of the model that failed. `protect` trains from the texts."""
+        return self.replace(run=None) if self.run else self
 
     def for_scan(self, *, without: Tag | None = None, **changes: Any) -> ScanOptions:
         stated = self.model_fields_set & ScanOptions.model_fields.keys()

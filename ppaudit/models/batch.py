@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from ppaudit.runtime.arrays import Array, Ints
-
-IGNORED = -100  # a token with no target, as torch's losses mark it
+from ppaudit.runtime.arrays import IGNORED, Array, Ints
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -21,6 +19,8 @@ class Example:
     site: str | None = None
     rest: tuple["Example", ...] = ()  # further windows of a long record
     predicts_next: bool = False
+    padding: int = 0  # how many of the first ids are padding, where training put that before a record
+    base_fit: float | None = None  # how the base fits it, where the task's loss is relative to that
 
     @property
     def windows(self) -> tuple["Example", ...]:
@@ -62,7 +62,7 @@ class Batch:
 
     def inputs(self) -> dict[str, torch.Tensor]:
         ids = [example.ids for example in self.examples]
-        mask = self.padded([np.ones(len(row)) for row in ids], 0)
+        mask = self.padded([np.arange(len(each.ids)) >= each.padding for each in self.examples], 0)
         inputs = {"input_ids": self.padded(ids, self.pad_id), "attention_mask": mask}
         types = [example.types for example in self.examples if example.types is not None]
         if types:

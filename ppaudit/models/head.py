@@ -14,7 +14,12 @@ from ppaudit.runtime.errors import InputError
 @singledispatch
 def head_forward(network: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
     """The head's output, and the last layer's vector at the token that the head reads."""
-    if not batch.plain and batch.device == "cpu" and packable(network):
+    if (
+        not batch.plain
+        and batch.device == "cpu"
+        and packable(network)
+        and not any(each.padding for each in batch.examples)
+    ):
         return packed_forward(network, batch.examples)
     inputs = batch.inputs()
     output = network(**inputs, output_hidden_states=True, return_dict=True)
@@ -22,7 +27,7 @@ def head_forward(network: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor
     if batch.pad_left:
         return output.logits, states[:, -1]
     if "decoder_hidden_states" in output or hasattr(network, "score"):  # a decoder reads its last token
-        return output.logits, states[torch.arange(len(states)), inputs["attention_mask"].sum(dim=1) - 1]
+        return output.logits, states[torch.arange(len(states)), inputs["attention_mask"].cumsum(dim=1).argmax(dim=1)]
     return output.logits, states[:, 0]
 
 

@@ -16,6 +16,8 @@ from ppaudit.runtime.errors import InputError
 
 SETFIT_LOADER = f"{__name__}:load_setfit"
 _MODES = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "lasttoken", "max_tokens": "max"}
+_QUERY_PROMPTS = ("query", "anchor", "question")
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus", "positive", "answer")
 _HAND_OVER = (
     "its head is a pickle, which would run code and is never opened. In your own code, with head = model.model_head,"
     " run safetensors.numpy.save_file({'weight': head.coef_.copy(), 'bias': head.intercept_},"
@@ -45,6 +47,20 @@ def pooling_of(folder: ModelFolder) -> str:
     if len(modes) > 1 or modes[0] not in _MODES.values():
         raise InputError(f"{folder.name}: its pooling's config is missing, or none of {', '.join(_MODES.values())}.")
     return str(modes[0])
+
+
+def prompts_of(folder: ModelFolder) -> tuple[str, str]:
+    """Those that the library puts before a query, and before a document."""
+    stored = folder.json("config_sentence_transformers.json")
+    named = stored.get("prompts")
+    prompts = {name: text for name, text in named.items() if text} if isinstance(named, dict) else {}
+    default = prompts.get(stored.get("default_prompt_name"), "")
+    query = next((prompts[name] for name in _QUERY_PROMPTS if name in prompts), default)
+    document = next((prompts[name] for name in _DOCUMENT_PROMPTS if name in prompts), default)
+    pooling = folder.json(f"{modules_of(folder).get('Pooling')}/config.json")
+    if (query or document) and pooling.get("include_prompt") is False:
+        raise InputError(f"{folder.name}: its pooling leaves the prompts out, which ppaudit can't imitate.")
+    return str(query), str(document)
 
 
 def pooled(states: Tensor, mask: Tensor, mode: str) -> Tensor:

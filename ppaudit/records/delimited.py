@@ -25,11 +25,15 @@ def read_delimited(source: Source) -> Table:
         return known, sum(len(row) == len(top[start]) > 1 for row in top)
 
     usual = ",;\t|" if source.ending == ".csv" else "\t,;|"
+    if re.fullmatch(r'"[^"]*"( "[^"]*")+', lines[0].strip()):  # as R's write.table has it
+        usual = " "
     source.separator = separator = source.separator or (declared[1] if declared else max(usual, key=fit))
     # Many TSV writers never quote. If every line is a whole row, a quote mark is part of the text.
     grid = [line.split("\t") for line in lines] if separator == "\t" else [[""]]
     grid = grid[find_header(grid, source.expected)[0] :]
     unquoted = len(grid) > 1 and len(set(map(len, grid))) == 1
+    if _has_quotes_as_r_writes(text, lines[0]):
+        text = text.replace('\\"', '""')
     try:
         table = from_grid(_rows(text, separator, lines[:HEADER_SEARCH_ROWS]), source.expected)
         _refuse_merged_rows(table, separator)
@@ -38,6 +42,12 @@ def read_delimited(source: Source) -> Table:
             raise
         return from_grid(grid, source.expected)
     return table
+
+
+def _has_quotes_as_r_writes(text: str, header: str) -> bool:
+    """R's write.table quotes every name and text, and puts a backslash before a quote inside one."""
+    is_quoted = re.fullmatch(r'"[^"]*"(\W"[^"]*")*', header.strip())
+    return bool(is_quoted and re.search(r'\\"[^"\r\n,;\t]', text) and '\\""' not in re.sub(r'\\""(\W|$)', "", text))
 
 
 def _rows(text: str, separator: str, top: list[str]) -> list[list[object]]:

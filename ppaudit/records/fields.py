@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ppaudit.records.conversations import unknown_parts
 from ppaudit.records.people import determines
 from ppaudit.records.reading import RecordFile
 from ppaudit.records.record import Record
@@ -29,8 +28,10 @@ class Unread(NamedTuple):
 
 
 def unread_fields(file: RecordFile) -> list[Unread]:
-    """The columns, and the keys and roles of messages, that training may have seen and the audit doesn't."""
+    """The columns that training may have seen and the audit doesn't."""
     table = file.table
+    if file.records[0].tokens:  # the model got those, whatever they were made from
+        return []
     labels = [str(record.label) for record in file.records]
     unread = []
     for position, name in enumerate(table.columns):
@@ -40,8 +41,12 @@ def unread_fields(file: RecordFile) -> list[Unread]:
             shown = name if _SHOWN_NAME.fullmatch(name) else f"column {position + 1}"  # a header may be a record
             is_flat = not any(isinstance(cell, list | dict) or str(cell)[:1] in ("[", "{") for cell in cells)
             unread.append(Unread(shown, is_flat and column_key(name) not in _SHAPE_THE_TEXT))
-    parts = sorted({part for record in file.records for part in unknown_parts(record.turns)})
-    return unread + [Unread(part if _SHOWN_NAME.fullmatch(part) else "a part of the messages", False) for part in parts]
+    return unread
+
+
+def unread_parts(names: Iterable[str]) -> list[Unread]:
+    """Of these keys and roles of messages."""
+    return [Unread(name if _SHOWN_NAME.fullmatch(name) else "a part of the messages", False) for name in sorted(names)]
 
 
 def _holds_text(name: str, cells: Sequence[Any], records: Sequence[Record], labels: Sequence[str]) -> bool:

@@ -3,25 +3,32 @@
 import json
 import re
 import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from ppaudit.records.conll import read_conll
+from ppaudit.records.conversations import CHAT_COLUMNS
 from ppaudit.records.delimited import read_delimited
 from ppaudit.records.exports import flattened
-from ppaudit.records.plain_text import read_conll, read_lines, read_whole
+from ppaudit.records.plain_text import read_lines, read_whole
 from ppaudit.records.source import Source, check_cells, check_packing, check_size, unpacked_name
+from ppaudit.records.standoff import read_brat, read_i2b2
 from ppaudit.records.table import Table, column_key, filled, find_header, from_grid, from_objects
+from ppaudit.records.tokenized import is_token_column
 from ppaudit.runtime.errors import InputError, errors_of, explained
 from ppaudit.runtime.files import display_path, files_under, path_error
 
 Reader = Callable[[Source], Table]
 SITE_FILE = "site file"  # the column that a folder of files gains
 _PLAIN_ENDINGS = (".txt", ".conll", ".iob", ".bio", ".tsv")
-_NOT_RECORDS = re.compile(r"(^|/)(\.|~\$|__MACOSX|_SUCCESS$|_(common_)?metadata$|_started_|_committed_)")
+_STANDOFF: dict[str, Reader] = {".ann": read_brat, ".xml": read_i2b2}
+_NOT_RECORDS = re.compile(
+    r"(^|/)(\.|(annotation|visual|tools|kb_shortcuts)\.conf$|~\$|__MACOSX|_SUCCESS$|_(common_)?metadata$|_started_|_committed_)"
+)
 
 
 def read_table(source: Source, plain_text: Reader | None = None) -> Table:
@@ -45,7 +52,11 @@ def _file(source: Source, plain_text: Reader | None) -> Table:
         raise InputError("no such file. Check the path.")
     is_plain = ending in _PLAIN_ENDINGS and (ending != ".tsv" or plain_text is read_conll)
     reader = (is_plain and plain_text) or (READERS | {".txt": read_delimited}).get(ending)
+    if plain_text is read_conll:  # such files often end in the name of their split
+        reader = reader or _STANDOFF.get(ending, read_conll)
     reader = _dataset_folder if path.is_dir() else reader
+    if not reader and ending in _STANDOFF:
+        raise InputError("holds entities, as brat and i2b2 write them, which are records only for a tagger.")
     if not reader:
         raise InputError(f"unknown format. Use {', '.join(READERS)} or a saved datasets folder.")
     with explained("can't be read. Check its permissions.", OSError):
@@ -62,6 +73,9 @@ def _folder_of_files(source: Source, plain_text: Reader | None) -> Table:
         raise path_error(source.path, "is a folder with no files. Name a file, or a folder with one a site.")
     with errors_of(display_path(source.path)):
         check_size(sum(path.stat().st_size for path in files.values()))
+    if plain_text is read_conll and any(name.lower().endswith(".ann") for name in files):
+        files = _of_brat(files, source.path)
+    are_notes = plain_text is read_conll and all(path.suffix.lower() in _STANDOFF for path in files.values())
     whole = plain_text is read_lines and all(name.lower().endswith(".txt") for name in files)
     objects = []
     tables = []
@@ -70,11 +84,23 @@ def _folder_of_files(source: Source, plain_text: Reader | None) -> Table:
             table = _file(replace(source, path=path), read_whole if whole else plain_text)
         tables.append(table)
         partition = {key: unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)}
-        site = {} if whole or partition or path.name.startswith("part-") else {SITE_FILE: unpacked_name(path).stem}
+        is_a_site = not (whole or are_notes or partition or path.name.startswith("part-"))
+        site = {SITE_FILE: unpacked_name(path).stem} if is_a_site else {}
         objects += [partition | dict(zip(table.columns, row, strict=True)) | site for row in table.rows]
     names = {column: classes for table in tables for column, classes in table.class_names.items()}
     encodings = ", ".join(sorted({table.encoding for table in tables if table.encoding}))
-    return replace(from_objects(objects), class_names=names, encoding=encodings or None)
+    numbered = all(table.numbered for table in tables)
+    return replace(from_objects(objects), class_names=names, encoding=encodings or None, numbered=numbered)
+
+
+def _of_brat(files: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+    """Each .ann file is read with its text."""
+    annotations = {name: path for name, path in files.items() if name.lower().endswith(".ann")}
+    annotated = {path.with_suffix("") for path in annotations.values()}
+    lone = sum(path.with_suffix("") not in annotated for path in files.values())
+    if lone:
+        raise path_error(folder, f"is brat's, but {lone:,} files have no .ann. Give each one, even if it is empty.")
+    return annotations
 
 
 def parse_json_values(text: str) -> list[Any]:
@@ -106,6 +132,8 @@ def _json(source: Source) -> Table:
         return from_objects(list(map(flattened, document if isinstance(document, list) else values)))
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):  # pandas' "split"
         return from_grid([document["columns"], *document["data"]], expected)
+    if document.keys() & {"input_ids", *CHAT_COLUMNS} and _is_one_record(document):
+        return from_objects(values)
     lists = [name for name, value in document.items() if value and isinstance(value, list) and _all(value, dict)]
     if len(lists) > 1:
         raise InputError("holds several lists of records. Save the one to use in a file of its own.")
@@ -123,6 +151,14 @@ def _json(source: Source) -> Table:
             raise InputError("has columns of different lengths. Export it again.")
         return from_objects([dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)])
     return from_objects(values)
+
+
+def _is_one_record(document: Mapping[str, Any]) -> bool:
+    """And not the columns of several."""
+    first = next(value for name, value in document.items() if name in ("input_ids", *CHAT_COLUMNS))
+    if not (isinstance(first, list) and first):
+        return False
+    return isinstance(first[0], int) or (isinstance(first[0], dict) and bool(first[0].keys() & {"role", "from"}))
 
 
 def _squad(articles: list[Any]) -> Table:
@@ -190,7 +226,10 @@ def _check_parquet_size(path: Path, file: Any) -> None:
     packed = path.stat().st_size
     groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     check_packing(sum(group.total_byte_size for group in groups), packed)
-    check_cells(sum(group.column(at).num_values for group in groups for at in range(group.num_columns)))
+    columns = [group.column(at) for group in groups for at in range(group.num_columns)]
+    tokens = sum(each.num_values for each in columns if is_token_column(each.path_in_schema.partition(".")[0]))
+    check_size(4 * tokens)
+    check_cells(sum(each.num_values for each in columns) - tokens)
 
     def size_of(values: Any) -> int:
         if pa.types.is_dictionary(values.type) and values.type.value_type in (pa.string(), pa.binary()):
@@ -228,7 +267,19 @@ def _from_arrow(table: Any) -> Table:
     features = described.get("info", {}).get("features", {})
     inner = {name: feature.get("feature", feature) for name, feature in features.items() if isinstance(feature, dict)}
     class_names = {name: feature["names"] for name, feature in inner.items() if "names" in feature}
-    return replace(from_objects(table.to_pylist()), class_names=class_names)
+    has_tokens = any(name.endswith("input_ids") for name in table.column_names)
+    columns = [
+        _cells(name, cells, as_arrays=has_tokens) for name, cells in zip(table.column_names, table.columns, strict=True)
+    ]
+    objects = [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
+    return replace(from_objects(objects), class_names=class_names)
+
+
+def _cells(name: str, column: Any, *, as_arrays: bool) -> list[Any]:
+    """Token ids stay arrays, which take a tenth of the memory of Python's lists."""
+    if as_arrays and is_token_column(name) and hasattr(column.type, "value_type"):
+        return list(column.to_numpy())
+    return list(column.to_pylist())
 
 
 _ENDINGS = {read_delimited: ".csv .tsv", _json: ".json .jsonl .ndjson", _parquet: ".parquet", _workbook: ".xlsx"}

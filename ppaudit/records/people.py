@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ppaudit.records.table import Table, as_text, column_key, folded
 from ppaudit.runtime.errors import InputError
 
@@ -52,7 +54,7 @@ def _plain_cells(names: Sequence[str], columns: Sequence[Sequence[Any]]) -> Iter
         if keys:
             inner = [[each.get(key) for each in objects] for key in keys]
             yield from _plain_cells([f"{name}.{key}" for key in keys], inner)
-        elif not any(isinstance(cell, list | bytes) for cell in cells):
+        elif not any(isinstance(cell, list | bytes | np.ndarray) for cell in cells):
             yield name, [as_text(cell).strip() for cell in cells]
 
 

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppaudit.formats.options import NO_COLUMN, ModelOptions
-from ppaudit.records.conversations import CHAT_COLUMNS, chat_columns, conversations
+from ppaudit.records.conll import by_sentence, read_conll
+from ppaudit.records.conversations import NAMES, REJECTED, Conversation, chat_columns, conversations
 from ppaudit.records.formats import SITE_FILE, Reader, read_table
 from ppaudit.records.joins import with_labels, with_vectors
 from ppaudit.records.people import find_person_column, find_repeating_ids, may_name_people, person_id, plain_cells
 from ppaudit.records.record import Record
 from ppaudit.records.source import Source
 from ppaudit.records.table import MAX_RECORD_CHARACTERS, Table, as_text, column_key, is_blank
+from ppaudit.records.tokenized import IDS, token_columns, tokens_and_label, unpacked
 from ppaudit.runtime.errors import InputError, Problems, errors_of
 from ppaudit.runtime.files import display_path
 from ppaudit.runtime.progress import log
@@ -30,6 +32,7 @@ _PAIRS = (
 )  # fmt: skip
 _LABELS = ("label", "labels", "target", "class", "category", "intent", "goldlabel", "relation", "sentiment", "y")
 _PROSE = re.compile(r"[^\W\d]\S*\s+[^\W\d]\S*\s+[^\W\d]|[^\x00-\x7f]{8}")  # three words, or a script without spaces
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 _DIALECT = ("encoding", "separator")
 
 
@@ -42,8 +45,11 @@ class Layout:
     labels: tuple[str, ...] = _LABELS  # empty where the task has no labels
     blank_labels: bool = False
     needs_pair: bool = False
-    extra: str | None = None  # where it has none: a column that stands in the label's place, if the file has it
+    extra: tuple[str, ...] = ()  # where it has none: a column that stands in the label's place, if the file has one
     chats: bool = False  # a row may be a conversation
+    numeric_labels: bool = False
+    classes: tuple[str, ...] = ()  # the model's, where there is one
+    takes_tokens: bool = False  # token ids are of one model's tokenizer, so only a scan of that model can take them
     plain_text: Reader | None = None  # for files with no header, such as CoNLL or one record a line
 
 
@@ -112,24 +118,78 @@ def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collec
     given = {role: name for role, name in vars(named).items() if name is not None and role not in (*_DIALECT, "beside")}
     expected = {*layout.texts, *layout.labels, *(key for pair in layout.pairs for key in pair)}
     expected |= {column_key(named.beside.id_column or "id")} if named.beside and named.beside.label_file else set()
-    expected |= {*map(column_key, given.values()), *(CHAT_COLUMNS if layout.chats else ())}
-    table = read_table(Source(path, expected, named.encoding, named.separator), layout.plain_text)
+    expected |= {*map(column_key, given.values()), *(NAMES if layout.chats else ()), IDS}
+    by_number = {role: name for role, name in given.items() if role in ("text", "label") and name.isdecimal()}
+    source = Source(path, expected, named.encoding, named.separator, layout.classes, by_number)
+    table = read_table(source, layout.plain_text)
+    if table.numbered:
+        given = {role: name for role, name in given.items() if role not in by_number}
     table = _with_targets(table, path, named, expected) if layout.labels else table
     if "cp1252" in (table.encoding or "") and not named.encoding:
         log.warning("warning: %s: is read as Windows-1252. If that is wrong, pass --encoding.", display_path(path))
     ignored = frozenset(map(column_key, named.beside.ignore_columns if named.beside else ()))
-    seen = replace(table, columns=["" if column_key(name) in ignored else name for name in table.columns])
-    keys = list(map(column_key, seen.columns))
+    keys = list(map(column_key, _without(table, ignored).columns))
     given = {role: name for role, name in given.items() if role not in optional or column_key(name) in keys}
     given.pop("group", None)
-    # A column named text is the conversation as training saw it.
-    wants_chat = layout.chats and column_key(named.text or ("text" if "text" in keys else "messages")) in CHAT_COLUMNS
-    chat = chat_columns(seen) if wants_chat else {}
     with errors_of(display_path(path)):
-        positions = _find_columns(seen, layout, given, expected, bool(chat))
-        records = _records(table, positions, layout, conversations(table, chat, ignored) if chat else None)
-        file = RecordFile(display_path(path), records, table, positions | chat, ignored=ignored)
+        has_texts = "text" in given or (not layout.takes_tokens and expected & NAMES.union(layout.texts) & set(keys))
+        read = _of_tokens if token_columns(_without(table, ignored)) and not has_texts else _of_texts
+        file = read(display_path(path), table, layout, given, expected, ignored)
         return _with_people(file, named.group, expected, optional="group" in optional)
+
+
+def _without(table: Table, ignored: Collection[str]) -> Table:
+    return replace(table, columns=["" if column_key(name) in ignored else name for name in table.columns])
+
+
+def _of_texts(
+    name: str, table: Table, layout: Layout, given: dict[str, str], expected: set[str], ignored: frozenset[str]
+) -> RecordFile:
+    seen = _without(table, ignored - {REJECTED})  # it shows how the chosen answer is laid out
+    named = column_key(given["text"]) if "text" in given else None
+    names_a_pair = "text" in given and column_key(given.get("pair", NO_COLUMN)) != NO_COLUMN
+    chat = chat_columns(seen, named) if layout.chats and not names_a_pair else {}
+    positions = _find_columns(seen, layout, given, expected, bool(chat))
+    if layout.plain_text is read_conll and "label" in positions:
+        table = by_sentence(table, positions["text"], positions["label"])
+    if layout.numeric_labels:
+        table = _with_decimal_points(table, positions["label"])
+    records = _records(table, positions, layout, conversations(table, chat, ignored) if chat else None)
+    return RecordFile(name, records, table, positions | chat, ignored=ignored)
+
+
+def _of_tokens(
+    name: str, table: Table, layout: Layout, given: dict[str, str], expected: set[str], ignored: frozenset[str]
+) -> RecordFile:
+    """The records have no text until a tokenizer gives them one."""
+    if not layout.takes_tokens:
+        raise InputError("holds token ids, which only a scan reads. Name the file of the records' texts.")
+    table = unpacked(table)
+    seen = _without(table, ignored)
+    columns = token_columns(seen)
+    positions = _find_columns(seen, Layout(labels=()), given, expected, True)
+    records = []
+    for number, row in enumerate(table.rows, 1):
+        with errors_of(f"row {number}"):
+            tokens, label = tokens_and_label({key: row[at] for key, at in columns.items()})
+        subgroups: dict[str, Any] = {role: as_text(row[at]).strip() for role, at in positions.items()}
+        records.append(Record("", label=label, row=number, tokens=tokens, **subgroups))
+    return RecordFile(name, records, table, positions | columns, ignored=ignored)
+
+
+def _with_decimal_points(table: Table, position: int) -> Table:
+    """In place of decimal commas. Outside a file with semicolons, 1,234 may as well be a thousand."""
+    texts = [row[position].strip() for row in table.rows if isinstance(row[position], str)]
+    with_commas = [text for text in texts if _DECIMAL_COMMA.fullmatch(text)]
+    if not with_commas or (
+        table.separator != ";" and all(re.fullmatch(r"-?[1-9]\d*,\d{3}", text) for text in with_commas)
+    ):
+        return table
+    rows = [list(row) for row in table.rows]
+    for row in rows:
+        if isinstance(row[position], str) and _DECIMAL_COMMA.fullmatch(row[position].strip()):
+            row[position] = row[position].replace(".", "").replace(",", ".")
+    return replace(table, rows=rows)
 
 
 def _with_people(file: RecordFile, named: str | None, expected: set[str], *, optional: bool) -> RecordFile:
@@ -203,8 +263,9 @@ def _find_columns(
             chosen[role] = column_key(own_column)
     if not layout.labels:
         chosen.pop("label", None)
-        if layout.extra in keys:
-            chosen |= {"label": layout.extra}
+        extra = [key for key in layout.extra if key in keys]
+        if extra:
+            chosen["label"] = extra[0]
     elif "label" not in chosen:
         choose("label", layout.labels)
     for role, key in chosen.items():
@@ -231,12 +292,14 @@ def _header_hint(table: Table, expected: set[str]) -> str:
     return " (is the header row missing?)" if alike and table.has_header_row else f" among its {len(keys)}"
 
 
-def _records(table: Table, positions: dict[str, int], layout: Layout, turns: list[Any] | None) -> list[Record]:
+def _records(table: Table, positions: dict[str, int], layout: Layout, chats: list[Conversation] | None) -> list[Record]:
     """A row with no text, or no label where it needs one, is left out."""
     problems = Problems()
-    fields: dict[str, list[Any]] = (
-        {"turns": turns, "text": ["".join(t.text for t in c) for c in turns]} if turns else {}
-    )
+    fields: dict[str, list[Any]] = {}
+    if chats:
+        for name in ("text", "turns", "rejected", "rendering", "form"):
+            fields[name] = [getattr(chat, name) for chat in chats]
+        fields["label"] = [chat.desirable for chat in chats]
     for role, position in positions.items():
         column = table.columns[position]
         cells = [row[position] for row in table.rows]

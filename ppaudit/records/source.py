@@ -3,8 +3,8 @@
 import gzip
 import re
 import zlib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -55,6 +55,8 @@ class Source:
     expected: Collection[str] = ()  # column keys that help to find the header
     encoding: str | None = None  # reading settles these two where they aren't given
     separator: str | None = None
+    classes: Collection[str] = ()  # the model's, by which a file with no header shows which column holds them
+    named: Mapping[str, str] = field(default_factory=dict)  # the columns that the user named, by role
 
     @property
     def ending(self) -> str:

@@ -11,6 +11,8 @@ from ppaudit.runtime.errors import InputError
 MAX_RECORD_CHARACTERS = 1_000_000
 MAX_COLUMNS = 10_000
 HEADER_SEARCH_ROWS = 30
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|gesamt(ergebnis|summe)?|ergebnis|count)\W*")
+_FIGURE = re.compile(r"[-+\d\s.,%]*(rows|records)?|=\w+\(.*\)")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Table:
     has_header_row: bool = False
     encoding: str | None = None
     separator: str | None = None
+    numbered: bool = False  # the user names its file's columns by their numbers, and reading has chosen them
     joined: tuple[str, ...] = ()  # the columns that came from another file, by id
     unmatched: tuple[int, int] | None = None  # rows with no match there, and ids there with none here
 
@@ -88,6 +91,10 @@ def from_grid(grid: Iterable[Sequence[Any]], expected: Collection[str]) -> Table
     while not columns[-1]:
         columns.pop()
     body = [row for row in rows[start + 1 :] if row != header]
+    while body and len(columns) > 1 and _is_total(body[-1]):
+        body.pop()
+    if _have_names(body, len(columns)):
+        columns.insert(0, "")
     for number, row in enumerate(body, 1):
         if filled(row[len(columns) :]):
             width = max(at for at, cell in enumerate(row, 1) if not is_blank(cell))
@@ -95,6 +102,22 @@ def from_grid(grid: Iterable[Sequence[Any]], expected: Collection[str]) -> Table
             raise InputError(f"row {number} {sizes}. Put quotes around cells that hold the --separator.")
     cells = ((row + [None] * len(columns))[: len(columns)] for row in body)
     return Table(columns, [[None if cell != cell else cell for cell in row] for row in cells], has_header_row=True)
+
+
+def _is_total(row: Sequence[Any]) -> bool:
+    """As a spreadsheet puts below its records."""
+    first, *rest = (folded(as_text(cell)).strip() for cell in row if not is_blank(cell))
+    word = _TOTAL.match(first)
+    return bool(word) and all(map(_FIGURE.fullmatch, [_TOTAL.sub("", first, count=1), *rest]))
+
+
+def _have_names(rows: Sequence[Sequence[Any]], width: int) -> bool:
+    """R starts each row with its name, and has no header for that column."""
+    names = {as_text(row[0]) for row in rows}
+    if len(names) < max(len(rows), 2) or not all(re.fullmatch(r"\S*\d\S*", name) for name in names):
+        return False
+    are_wider = [bool(filled(row[width : width + 1])) for row in rows]
+    return sum(are_wider) > len(rows) / 2 and not any(filled(row[width + 1 :]) for row in rows)
 
 
 def from_objects(objects: Sequence[Any]) -> Table:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ppaudit.records.formats import READERS
 from ppaudit.records.table import Table
 from ppaudit.runtime.errors import explained
@@ -24,7 +26,8 @@ def check_new_file(path: Path) -> None:
 
 def encoded(table: Table, rows: Sequence[Sequence[Any]], ending: str) -> bytes:
     """These rows under the table's columns. A stored class id is written as its name, which every format can hold."""
-    named = [[table.named(at, cell, lambda _, name: name) for at, cell in enumerate(row)] for row in rows]
+    listed = [[cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in row] for row in rows]
+    named = [[table.named(at, cell, lambda _, name: name) for at, cell in enumerate(row)] for row in listed]
     objects = [dict(zip(table.columns, row, strict=True)) for row in named]
     buffer = io.BytesIO()
     flat = [[json.dumps(cell, default=str) if isinstance(cell, list | dict) else cell for cell in row] for row in named]

@@ -72,7 +72,7 @@ class Reference:
 
 def training_record(record: Record) -> Record:
     """As it is sent to a worker. Whose it is stays here, unless the user's script needs its whole row."""
-    return Record(record.text, record.pair, record.label, site=record.site, turns=record.turns, cells=record.cells)
+    return replace(record, row=0, group=None, group_as_written=None, slice=None, sensitive=None, origin=None)
 
 
 def run_job(job: Job) -> dict[str, Array]:
@@ -83,7 +83,7 @@ def run_job(job: Job) -> dict[str, Array]:
     rows += range(len(work.queries.examples), len(known))
     training = Training(
         factory=work.factory,
-        examples=_with_sites([known[row] for row in rows], job.seed),
+        examples=work.factory.with_base_fit(_with_sites([known[row] for row in rows], job.seed), device),
         seed=job.seed,
         device=device,
         public=work.public,

@@ -14,8 +14,10 @@ from ppaudit.api.subject import Subject
 from ppaudit.defenses.teacher import Teacher
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import WORST_OFF, References
+from ppaudit.formats.run import RUN
 from ppaudit.models.devices import spread_over, torch_threads
 from ppaudit.models.folder import TRAINER_STATE
+from ppaudit.references.as_recorded import AsRecorded
 from ppaudit.references.job import Reference, Workload, run_job, training_record
 from ppaudit.references.match import match
 from ppaudit.references.recipe import SEARCHABLE, KnownRecipe
@@ -96,6 +98,9 @@ class ReferencePlan:
         command = self.subject.origin.command
         if command:
             return KnownRecipe().under({name: getattr(command, name) for name in SEARCHABLE}, "--train-command")
+        run = self.subject.origin.run
+        if run and not provider:
+            return KnownRecipe().under(AsRecorded.parse(run.recipe, RUN).model_dump(exclude_unset=True), "saved run")
         if provider and model.manifest.provider:
             stored = provider.private_recipe()
             source = "an earlier search" if model.manifest.estimated else "manifest"
@@ -116,7 +121,9 @@ class ReferencePlan:
     def provider(self) -> Provider:
         model = self.subject.model
         start = self.subject.origin.command or self.subject.provider
-        start = start or Teacher(frozen=() if model.merged_lora else model.frozen_in_training)
+        run = self.subject.origin.run
+        is_adapter = model.merged_lora or (run and run.adapter)
+        start = start or (AsRecorded if run else Teacher)(frozen=() if is_adapter else model.frozen_in_training)
         return start.with_private_recipe(**self.recorded.settings)
 
     @property
@@ -257,7 +264,7 @@ class ReferencePlan:
         summary = References(
             count=len(references),
             provider=provider.name,
-            recipe={} if self.subject.origin.command else provider.model_dump(mode="json"),
+            recipe={} if self.subject.origin.command else provider.model_dump(mode="json", exclude={"rates"}),
             source=" and ".join(dict.fromkeys(reversed(sources))),
             trials=len(trials),
             member_distance=fit.members,

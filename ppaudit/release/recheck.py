@@ -11,12 +11,14 @@ from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.policy import OF_STRAY_FILES
 from ppaudit.formats.report import WITHHELD, Report
 from ppaudit.models.contents import PAPERS, is_prose
+from ppaudit.records.conll import read_conll
 from ppaudit.records.formats import read_table
-from ppaudit.records.plain_text import read_conll, read_lines
+from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Layout
 from ppaudit.records.record import Record
 from ppaudit.records.source import Source
 from ppaudit.records.table import Table, as_text, column_key
+from ppaudit.records.tokenized import token_columns
 from ppaudit.records.traces import Content, Traces
 from ppaudit.release.scan_history import RECORD_FILES, Digests, known_places
 from ppaudit.runtime.cache import Cache
@@ -90,6 +92,8 @@ def _traces(report: Report, policy: ScanOptions, inputs: Sequence[Digests]) -> T
     for table in tables:
         rows = (dict(zip(map(column_key, table.columns), row, strict=True)) for row in table.rows)
         sets.append([Record("", group=as_text(row.get(person))) for row in rows])
+    if any(token_columns(table) for table in tables):
+        raise InputError("The audit read token ids, and only a scan can search a new file for their texts. Scan again.")
     cells = [Record(_text(cell)) for table in tables for row in table.rows for cell in row]
     return Traces([*sets, cells], lambda texts: [])
 

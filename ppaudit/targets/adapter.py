@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +39,10 @@ def adapter_settings(folder: ModelFolder) -> dict[str, Any]:
     stored = folder.json("adapter_config.json")
     if stored.get("peft_type") not in _MERGEABLE:
         raise InputError(f"{folder.name}: only adapters that merge into their base work ({', '.join(_MERGEABLE)}).")
+    return safe_settings(stored)
+
+
+def safe_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     # peft imports the module that the megatron keys name, so a folder's word is never taken for them.
     return {key: value for key, value in stored.items() if key not in _NOT_SETTINGS} | {"inference_mode": False}
 

@@ -1,7 +1,7 @@
 """What a folder says of its model, before any weight is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ppaudit.formats.manifest import Manifest
@@ -14,6 +14,7 @@ from ppaudit.models.loading import read_network, unfilled
 from ppaudit.models.origin import find_base, read_manifest
 from ppaudit.models.weights import State
 from ppaudit.records.labels import Classes
+from ppaudit.records.reading import Layout
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError
 from ppaudit.targets import adapter
@@ -23,6 +24,8 @@ from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.embedding import Embedding
 from ppaudit.tasks.kinds import HEADS, SUPPORTED, architectures, classifier_kind, head_of, kind_named
 from ppaudit.tasks.language import SequenceToSequence
+from ppaudit.tasks.preference import Preference, are_preferences
+from ppaudit.tasks.similarity import Similarity, have_scores
 from ppaudit.tasks.task import Task
 
 _WAYS_OUT = f"{SUPPORTED} Name one with --task, or load a head of your own with --loader."
@@ -44,9 +47,20 @@ class Description:
     keeps_adapter: bool = False  # it is a causal language model's plain LoRA, which needs no merging
 
     def kind(self, records: Sequence[Record] = ()) -> type[Task]:
-        if self.declared or self.head is not Classification:
+        if self.declared:
+            return self.head
+        if self.head is CausalLM and are_preferences(records):
+            return Preference
+        if self.head is Embedding and have_scores(records):
+            return Similarity
+        if self.head is not Classification:
             return self.head
         return classifier_kind(self.config.num_labels, self.config.problem_type, records)
+
+    def layout(self) -> Layout:
+        """Of the files that a scan of it reads."""
+        stored = self.config.id2label or {}
+        return replace(self.kind().layout, classes=tuple(map(str, stored.values())), takes_tokens=True)
 
 
 def describe(folder: ModelFolder, options: ModelOptions) -> Description:
@@ -74,7 +88,7 @@ def describe(folder: ModelFolder, options: ModelOptions) -> Description:
         state = adapter.adapter_state(folder)
         head = kind or _head_of_adapter(folder, settings, state, config)
         is_batch_major = config.model_type != "xlnet"
-        keeps_adapter = head is CausalLM and is_batch_major and is_plain_lora(settings, state)
+        keeps_adapter = issubclass(head, CausalLM) and is_batch_major and is_plain_lora(settings, state)
     elif folder.quantization:  # a GGUF file
         head = kind or CausalLM
         state = {}

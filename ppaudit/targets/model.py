@@ -77,6 +77,12 @@ class Model:
         """The change from the base, which must be known."""
         return Weights.between(self.network, self.base_network, private_layers, self.low_rank)
 
+    def with_task(self, task: Task) -> "Model":
+        """The same weights, read another way. What was loaded or worked out of them is kept."""
+        other = replace(self, task=task)
+        vars(other).update({name: value for name, value in vars(self).items() if name not in {*vars(other), "factory"}})
+        return other
+
     @property
     def frozen_in_training(self) -> tuple[str, ...]:
         """The parameters that a training like this one must be told to leave alone. An adapter freezes its own."""
@@ -203,7 +209,7 @@ def open_model(described: Description, options: ModelOptions, records: Sequence[
     problems = Problems()
     with problems.gathered():
         # Trainers, adapters and Flower leave the tokenizer out by design; any other folder without one is broken.
-        borrowed = described.loose_state is not None or folder.trainer_state()
+        borrowed = described.loose_state is not None or folder.trainer_state() or (records and records[0].tokens)
         source = described.base if borrowed and described.base and not folder.tokenizer_folder() else folder
         tokenizer = load_tokenizer(source)
     with problems.gathered():
@@ -217,8 +223,8 @@ def open_model(described: Description, options: ModelOptions, records: Sequence[
     target_length = options.max_target_length or described.manifest.max_target_length
     task = with_target_length(kind.of(config, tokenizer, classes), network, tokenizer, target_length)
     task = with_loss_on(task, options.loss_on or described.manifest.loss_on, described.manifest.form)
-    if type(task) is Embedding:
-        task = replace(task, pooling=sentence.pooling_of(folder))
+    if isinstance(task, Embedding) and task.auto_class == Embedding.auto_class:
+        task = replace(task, pooling=sentence.pooling_of(folder), prompts=sentence.prompts_of(folder))
     if getattr(config, "pad_token_id", None) is None:
         config.pad_token_id = network.config.pad_token_id = task.pad_id
     return Model(

@@ -12,7 +12,7 @@ from scipy import special
 
 from ppaudit.models.batch import Batch, Example
 from ppaudit.records.reading import Layout, rows_named
-from ppaudit.records.record import Record
+from ppaudit.records.record import Record, Tokens
 from ppaudit.records.table import as_text
 from ppaudit.runtime.arrays import Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
@@ -57,6 +57,24 @@ class Answering(Task):
         if lost:
             raise InputError(f"{rows_named(lost)}: the answer isn't in the context. Correct it or remove the row.")
         return converted
+
+    def label_of_tokens(self, record: Record) -> Any:
+        """The answer's first and last token. One that was cut off points at token 0."""
+        if not (isinstance(record.label, tuple) and all(as_text(end).isdecimal() for end in record.label)):
+            raise InputError("needs 'start_positions' and 'end_positions'.")
+        ends = tuple(int(as_text(end)) for end in record.label)
+        return ends if max(ends) < len(record.tokens[0].ids) else (0, 0)
+
+    def target_of_tokens(self, record: Record, tokens: Tokens, tokenizer: Any) -> Array:
+        is_word = ~np.isin(tokens.ids, tokenizer.all_special_ids)
+        second = np.flatnonzero(is_word & (np.cumsum(tokens.ids == tokenizer.sep_token_id) > 0))
+        context = second if len(second) else np.arange(len(tokens.ids))
+        return np.array([*record.label, context[0], context[-1]])
+
+    def of_tokens(self, record: Record, tokenizer: Any, max_length: int) -> Example:
+        example = super().of_tokens(record, tokenizer, max_length)
+        answer = example.target[:2] if example.target[:2].max() < max_length else (0, 0)
+        return replace(example, target=np.array([*answer, *example.target[2:].clip(max=max_length - 1)]))
 
     def target(self, record: Record, window: Window) -> Array:
         """The answer's first and last token, then the context's. A window without the answer points at token 0."""

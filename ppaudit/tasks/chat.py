@@ -1,21 +1,23 @@
-"""From a conversation to the text that training saw, and the places of its answers in that text."""
+"""From a conversation to the text that training saw, and the places of its turns in that text."""
 
 import json
-import os
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from transformers.utils.chat_template_utils import render_jinja_template
+from jinja2 import TemplateError
 
-from ppaudit.records.conversations import INPUT, TOOLS
-from ppaudit.records.record import Turn
-from ppaudit.tasks.template_limits import bounded
+from ppaudit.records.conversations import ARGUMENTS, AS_WRITTEN, INPUT, JOINED
+from ppaudit.records.messages import ASSISTANT
+from ppaudit.records.record import Record, Span, Turn
+from ppaudit.tasks.template import Marks, Template, answers_in, marked_answers, shared_start, with_parsed_arguments
 
 TEMPLATE = "chat template"
-JOINED = "joined"
-_SECTIONS = {"user": "### Instruction:\n", INPUT: "### Input:\n", "assistant": "### Response:\n"}
-_SPEAKERS = {"system": "System: ", "user": "User: ", "assistant": "Assistant: ", "tool": "Tool: "}
+SPELT_OUT = "chat template, with every field in the messages' text"
+_SECTIONS = {"user": "### Instruction:\n", INPUT: "### Input:\n", ASSISTANT: "### Response:\n"}
+_SPEAKERS = {"system": "System: ", "user": "User: ", ASSISTANT: "Assistant: ", "tool": "Tool: "}
 # Each form's words before a turn of each role, and between turns.
 _FORMS: dict[str, tuple[dict[str, str], str]] = {
     "lines": ({}, "\n"),
@@ -26,71 +28,131 @@ _FORMS: dict[str, tuple[dict[str, str], str]] = {
     "sections": (_SECTIONS, "\n\n"),
     "Alpaca": (_SECTIONS, "\n\n"),
 }
+GUESSES = tuple(_FORMS)
 # Models trained with Stanford's script saw these very words (Taori et al. 2023).
 _ALPACA = (
     "Below is an instruction that describes a task{}. Write a response that appropriately completes the request.\n\n"
 )
 _WITH_INPUT = ", paired with an input that provides further context"
+_USUAL_ROLES = ("system", "developer", "user", ASSISTANT, "tool", "function", "ipython", INPUT, ARGUMENTS)
+_OF_NO_TEXT = ("id", "name", "type", "tool_call_id", "eot", "ipython", "timestamp", "index")  # keys of a message
+_MOST_TRIES = 200  # records in which a field is looked for
+_NO_MARKS = Marks("", (), "")
 
 
 class Rendered(NamedTuple):
     text: str
-    answers: list[tuple[int, int]]
+    answers: list[Span]  # one for each of the assistant's turns
+    prompt_end: int | None = None  # where the record's file sets a prompt apart from its completion
 
 
-def forms_for(tokenizer: Any) -> list[str]:
-    return [TEMPLATE, *_FORMS] if tokenizer.chat_template else list(_FORMS)
+def first_form(record: Record, tokenizer: Any) -> str:
+    """What its file shows, and else the model's own template."""
+    if record.form:
+        return record.form
+    if tokenizer.chat_template:
+        return TEMPLATE
+    return AS_WRITTEN if record.rendering else GUESSES[0]
 
 
-def rendered(turns: Sequence[Turn], form: str, tokenizer: Any) -> Rendered:
-    if form == TEMPLATE:
-        return _by_template(turns, tokenizer)
-    (before, between) = _FORMS.get(form, _FORMS[JOINED])
-    answers = []
-    text = ""
+def rendered(record: Record, form: str, tokenizer: Any) -> Rendered:
+    if form in (TEMPLATE, SPELT_OUT):
+        return _by_template(record.turns, tokenizer, spells_out=form == SPELT_OUT)
+    if form == AS_WRITTEN and record.rendering:
+        marks = Template.of(tokenizer).marks() if tokenizer.chat_template else _NO_MARKS
+        messages = _messages(record.turns, spells_out=False)
+        return Rendered(record.rendering, answers_in(record.rendering, messages, marks))
+    return _in_a_usual_form(record.turns, form)
+
+
+def answers_of_a_text(text: str, tokenizer: Any) -> list[Span]:
+    """A plain text may be a conversation that the model's template wrote."""
+    return marked_answers(text, Template.of(tokenizer).marks()) if tokenizer.chat_template else []
+
+
+def _in_a_usual_form(turns: Sequence[Turn], form: str) -> Rendered:
+    before, between = _FORMS.get(form, _FORMS[JOINED])
+    turns = [turn for turn in turns if turn.role != ARGUMENTS]
+    pieces = []
     if form == "Alpaca":
         has_input = any(turn.role == INPUT for turn in turns)
-        text = _ALPACA.format(_WITH_INPUT if has_input else "")
-    for number, turn in enumerate(turns):
-        if number:
-            text += between
-        text += before.get(turn.role, "")
-        start = len(text)
-        text += turn.said
-        if turn.role == "assistant":
-            answers.append((start, len(text)))
-    return Rendered(text, answers)
-
-
-def _by_template(turns: Sequence[Turn], tokenizer: Any) -> Rendered:
-    messages: list[dict[str, Any]] = []
-    tools = next((json.loads(turn.extra)[TOOLS] for turn in turns if turn.role == TOOLS), None)
-    for turn in (turn for turn in turns if turn.role != TOOLS):
-        if turn.role == INPUT and messages:
-            messages[-1]["content"] += f"\n\n{turn.content}"
-        else:
-            messages.append({"role": turn.role, "content": turn.content, **json.loads(turn.extra or "{}")})
-    template = tokenizer.get_chat_template(tools=tools)
-
-    def render(count: int, **settings: bool) -> Any:  # in transformers' sandbox
-        given = {"tools": tools, "chat_template": template, **tokenizer.special_tokens_map}
-        with bounded(template, len(messages)):
-            return render_jinja_template([messages[:count]], **given, **settings)
-
-    if re.search(r"\{%[-+]?\s*generation\s*-?%\}", template):  # the template marks the answers itself
-        (text,), (answers,) = render(len(messages), return_assistant_tokens_mask=True)
-        return Rendered(text, answers)
-    text = render(len(messages))[0][0]
+        pieces.append(_ALPACA.format(_WITH_INPUT if has_input else ""))
+    end = sum(map(len, pieces))
     answers = []
+    prompt_end = None
+    for number, turn in enumerate(turns):
+        opening = (between if number else "") + before.get(turn.role, "")
+        start = end + len(opening)
+        end = start + len(turn.said)
+        pieces += [opening, turn.said]
+        if turn.role == ASSISTANT:
+            answers.append((start, end))
+        if number and turns[number - 1].in_prompt and not turn.in_prompt:
+            prompt_end = start
+    return Rendered("".join(pieces), answers, prompt_end)
 
-    def shared(count: int, **settings: bool) -> int:
-        return len(os.path.commonprefix([text, render(count, **settings)[0][0]])) if count else 0  # noqa: RUF071
 
-    for at, message in ((at, each) for at, each in enumerate(messages) if each["role"] == "assistant"):
-        start = shared(at, add_generation_prompt=True)
-        content = message["content"].strip()
-        # Some templates write a turn otherwise once another follows it.
-        found = text.find(content, start)
-        end = max(shared(at + 1), found + len(content) if found >= 0 else 0)
-        answers.append((start if at else max(found, 0), end))
-    return Rendered(text, answers)
+def _messages(turns: Sequence[Turn], *, spells_out: bool) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = []
+    for turn in turns:
+        if turn.role == INPUT and messages:
+            messages[-1]["content"] += f"\n{turn.content}"
+        elif spells_out and turn.role != ARGUMENTS:
+            messages.append({"role": turn.role if turn.role in ("system", ASSISTANT) else "user", "content": turn.said})
+        elif turn.role != ARGUMENTS:
+            messages.append({"role": turn.role, "content": turn.content, **turn.fields})
+    return messages
+
+
+def _by_template(turns: Sequence[Turn], tokenizer: Any, *, spells_out: bool) -> Rendered:
+    arguments = next((turn.fields for turn in turns if turn.role == ARGUMENTS), {})
+    template = Template.of(tokenizer, arguments.get("tools"))
+    messages: Sequence[Any] = _messages(turns, spells_out=spells_out)
+    try:
+        text, answers = template.with_answers(messages, arguments)
+    except (TemplateError, TypeError):
+        messages = list(map(with_parsed_arguments, messages))
+        text, answers = template.with_answers(messages, arguments)
+    last_of_prompt = max((number for number, turn in enumerate(turns) if turn.in_prompt), default=None)
+    if last_of_prompt is None:
+        return Rendered(text, answers)
+    count = len(_messages(turns[: last_of_prompt + 1], spells_out=False))
+    prompt = template.write(messages[:count], arguments, prompting=True)
+    return Rendered(text, answers, len(shared_start(prompt, text)))
+
+
+def unwritten_fields(records: Sequence[Record], form: str | None, tokenizer: Any) -> set[str]:
+    """The roles and keys of messages that make no difference in this form, although they may have to a trainer.
+
+    A template may leave a field out of some turns, as it does earlier reasoning. So did training.
+    """
+
+    def text_of(record: Record) -> str | None:
+        with suppress(Exception):  # encoding the record says why
+            return rendered(record, form or first_form(record, tokenizer), tokenizer).text
+        return None
+
+    written: set[str] = set()
+    tries = Counter[str]()
+    for record in records:
+        for name in {name for turn in record.turns for name in _fields(turn)} - written:
+            tries[name] += 1
+            if tries[name] > _MOST_TRIES:
+                continue
+            without = replace(record, turns=tuple(_without(turn, name) for turn in record.turns))
+            if form == AS_WRITTEN or text_of(without) != text_of(record):
+                written.add(name)
+    strange = {turn.role for record in records for turn in record.turns} - set(_USUAL_ROLES)
+    return (tries.keys() - written) | (set() if form == AS_WRITTEN else strange)
+
+
+def _fields(turn: Turn) -> Iterator[str]:
+    if turn.role not in ("user", ASSISTANT, ARGUMENTS) and turn.content.strip() and not turn.is_common:
+        yield turn.role
+    if turn.role != ARGUMENTS:
+        yield from (key for key, value in turn.fields.items() if key not in _OF_NO_TEXT and value not in ("", [], {}))
+
+
+def _without(turn: Turn, name: str) -> Turn:
+    fields = {key: value for key, value in turn.fields.items() if key != name}
+    return turn._replace(content="" if turn.role == name else turn.content, extra=json.dumps(fields))

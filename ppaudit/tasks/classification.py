@@ -79,6 +79,14 @@ class Classification(Task):
         ids = self.label_ids(records, [[label] for label in _single_labels(records)], "the label")
         return [replace(record, label=label) for record, (label,) in zip(records, ids, strict=True)]
 
+    def label_of_tokens(self, record: Record) -> Any:
+        """Beside token ids, a number is a class's id, even where the classes are named by numbers."""
+        label = record.label[0] if isinstance(record.label, list) and len(record.label) == 1 else record.label
+        number = as_text(int(label) if isinstance(label, bool) else label)
+        if number.isdecimal() and int(number) < len(self.classes.names):
+            return int(number)
+        return super().label_of_tokens(record)
+
     def classes_of(self, record: Record) -> Sequence[int]:
         return [record.label]
 

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from ppaudit.models.adapters import with_adapter
+from ppaudit.models.batch import Example, Examples
 from ppaudit.models.configs import load_config, text_config, text_settings
 from ppaudit.models.custom import Loader
 from ppaudit.models.folder import ModelFolder, locate
@@ -15,6 +16,7 @@ from ppaudit.models.loading import read_network, shared_base, unfilled
 from ppaudit.models.pooling import MEAN_POOLED, install_pooling, pooling_layer
 from ppaudit.models.quiet import quietly
 from ppaudit.runtime.errors import InputError
+from ppaudit.tasks.scoring import read_outputs
 from ppaudit.tasks.task import Task
 
 _NO_TRAININGS_SEED = 2**31  # so that an attack never has a new head's starting values by luck
@@ -62,6 +64,10 @@ class ModelFactory:
             network = self._own_copy()
         network.config.pad_token_id = self.config.get("pad_token_id")
         return network
+
+    def with_base_fit(self, examples: Examples, device: str) -> list[Example]:
+        """With what the task's loss needs to know of the base, which is only loaded if it does."""
+        return self.task.with_base_fit(examples, lambda some: read_outputs(self.untouched(), self.task, some, device))
 
     def _config_with(self, rows: int) -> Any:
         with quietly():

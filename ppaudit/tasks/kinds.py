@@ -13,14 +13,17 @@ from ppaudit.tasks.classification import Binary, Classification
 from ppaudit.tasks.embedding import Embedding
 from ppaudit.tasks.language import MaskedLM, SequenceToSequence
 from ppaudit.tasks.multi_label import MultiLabel
+from ppaudit.tasks.preference import Preference
 from ppaudit.tasks.regression import Regression
 from ppaudit.tasks.retrieval import Retrieval
+from ppaudit.tasks.similarity import Similarity
 from ppaudit.tasks.tagging import Tagging
 from ppaudit.tasks.task import Records, Task
 
 _LABELLING: tuple[type[Task], ...] = (Classification, Binary, MultiLabel, Regression, Tagging)
-_OTHERS: tuple[type[Task], ...] = (MaskedLM, CausalLM, Answering, SequenceToSequence, Embedding, Retrieval)
-KINDS = {kind.name: kind for kind in _LABELLING + _OTHERS}
+_OTHERS: tuple[type[Task], ...] = (MaskedLM, CausalLM, Preference, Answering, SequenceToSequence)
+_ENCODING: tuple[type[Task], ...] = (Embedding, Similarity, Retrieval)
+KINDS = {kind.name: kind for kind in _LABELLING + _OTHERS + _ENCODING}
 # Each head, with its table of architectures in transformers and its task type in peft.
 HEADS: dict[type[Task], tuple[str, str | None]] = {
     Classification: ("SEQUENCE_CLASSIFICATION", "SEQ_CLS"),

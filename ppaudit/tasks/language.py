@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppaudit.models.batch import IGNORED, Batch, Example
+from ppaudit.models.batch import Batch, Example
 from ppaudit.models.configs import text_config
 from ppaudit.models.loading import window
 from ppaudit.models.logits import logits_at
 from ppaudit.records.labels import Classes
 from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Layout
-from ppaudit.records.record import Record
-from ppaudit.runtime.arrays import Array, Floats, Ints
+from ppaudit.records.record import Record, Tokens
+from ppaudit.runtime.arrays import IGNORED, Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.outputs import LOG_PROBABILITY, RANKED_FIRST, Outputs, ragged
 from ppaudit.tasks.task import Records, Task, as_floats, margin_of_loss, mean_vector
@@ -36,10 +36,15 @@ _SOURCE_COLUMNS = (
 Inputs = dict[str, Any]  # a network's keyword arguments
 
 
-def _summed_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) -> Tensor:
+def summed_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) -> Tensor:
+    return token_losses(network, inputs, targets, plain=plain).sum(dim=1)
+
+
+def token_losses(network: Any, inputs: Inputs, targets: Tensor, *, plain: bool) -> Tensor:
+    """In the shape of `targets`, with 0 where there is none."""
     wanted = targets != IGNORED
     each = logits_at(network, inputs, wanted, plain=plain).losses(targets[wanted])
-    return each.new_zeros(targets.shape).masked_scatter(wanted, each).sum(dim=1)
+    return each.new_zeros(targets.shape).masked_scatter(wanted, each)
 
 
 def _token_columns(logits: Tensor, targets: Tensor) -> Tensor:
@@ -73,11 +78,11 @@ class LanguageModel(Task):
 
     def losses(self, network: Any, batch: Batch) -> Tensor:
         inputs, targets = self.prediction(network, batch)
-        return _summed_losses(network, inputs, targets, plain=batch.plain) / (targets != IGNORED).sum(1).clamp(min=1)
+        return summed_losses(network, inputs, targets, plain=batch.plain) / (targets != IGNORED).sum(1).clamp(min=1)
 
     def expected_losses(self, network: Any, batch: Batch) -> Iterator[Tensor]:
         for inputs, targets in self.scoring_passes(network, batch):
-            yield _summed_losses(network, inputs, targets, plain=False)
+            yield summed_losses(network, inputs, targets, plain=False)
 
     def read(self, network: Any, batch: Batch) -> Outputs:
         passes = []
@@ -139,6 +144,16 @@ class MaskedLM(LanguageModel):
     def target(self, record: Record, window: Window) -> Array:
         return np.where(window.parts >= 0, window.ids, IGNORED)
 
+    def target_of_tokens(self, record: Record, tokens: Tokens, tokenizer: Any) -> Array:
+        return np.where(np.isin(tokens.ids, tokenizer.all_special_ids), IGNORED, tokens.ids)
+
+    def of_tokens(self, record: Record, tokenizer: Any, max_length: int) -> Example:
+        """Masks are drawn anew for each pass, so those of the file are taken off."""
+        tokens = record.tokens[0]
+        if tokens.labels is not None and len(tokens.labels) == len(tokens.ids):
+            tokens = tokens._replace(ids=np.where(tokens.labels == IGNORED, tokens.ids, tokens.labels))
+        return super().of_tokens(replace(record, tokens=(tokens,)), tokenizer, max_length)
+
     def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
         """BERT's scheme: 15% of tokens are predicted, of which 80% are masked and 10% replaced at random."""
         inputs = batch.inputs()
@@ -180,6 +195,8 @@ class SequenceToSequence(LanguageModel):
     auto_class = "AutoModelForSeq2SeqLM"
     layout = Layout(texts=("source", *Layout.texts), pairs=_SOURCE_COLUMNS, labels=(), needs_pair=True)
 
+    labels_are_text = True
+
     target_length: int = 512  # targets are cut apart from their sources
     target_window: int = 512
 
@@ -191,10 +208,15 @@ class SequenceToSequence(LanguageModel):
     def texts(self, record: Record) -> Sequence[str]:
         return [record.text]
 
-    def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
+    def target_of_tokens(self, record: Record, tokens: Tokens, tokenizer: Any) -> Array:
+        if tokens.labels is None:
+            raise InputError("has no 'labels', which are the decoder's tokens.")
+        return np.asarray(tokens.labels[tokens.labels != IGNORED][: self.target_length], dtype=np.int64)
+
+    def encode_texts(self, records: Records, tokenizer: Any, max_length: int, stride: int | None) -> list[Example]:
         cut = {"truncation": True, "max_length": self.target_length}
         labelled = [replace(record, label=tokenizer(text_target=record.pair, **cut).input_ids) for record in records]
-        return super().encode(labelled, tokenizer, max_length, stride)
+        return super().encode_texts(labelled, tokenizer, max_length, stride)
 
     def prediction(self, network: Any, batch: Batch) -> tuple[Inputs, Tensor]:
         inputs = batch.inputs()

@@ -31,7 +31,7 @@ def as_numbers(cell: Any) -> Floats:
 class Regression(Task):
     name = "regression"
     auto_class = "AutoModelForSequenceClassification"
-    layout = Layout(labels=(*Layout.labels, "score", "value", "rating"))
+    layout = Layout(labels=(*Layout.labels, "score", "value", "rating"), numeric_labels=True)
     headline_metric = "r2"
     problem_type = "regression"
 

@@ -61,8 +61,14 @@ class Retrieval(Embedding):
             raise InputError(f"{rows_named(faulty)}: the vector isn't {size:,} finite numbers, or is all zeros.")
         return converted
 
-    def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
-        return Task.encode(self, records, tokenizer, max_length)
+    def texts(self, record: Record) -> Sequence[str]:
+        return record.parts
+
+    def encode_texts(self, records: Records, tokenizer: Any, max_length: int, stride: int | None) -> list[Example]:
+        return Task.encode_texts(self, records, tokenizer, max_length, None)
+
+    def of_tokens(self, record: Record, tokenizer: Any, max_length: int) -> Example:
+        return Task.of_tokens(self, record, tokenizer, max_length)
 
     def longest_input(self, example: Example) -> int:
         return example.full_length

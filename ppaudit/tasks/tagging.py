@@ -10,13 +10,13 @@ import torch
 from scipy import special
 from seqeval.metrics.sequence_labeling import get_entities
 
-from ppaudit.models.batch import IGNORED, Batch
+from ppaudit.models.batch import Batch
+from ppaudit.records.conll import read_conll
 from ppaudit.records.exports import spans_in
 from ppaudit.records.labels import Classes, classes_in
-from ppaudit.records.plain_text import read_conll
 from ppaudit.records.reading import Layout, rows_named
-from ppaudit.records.record import Record
-from ppaudit.runtime.arrays import Array, Floats, Ints
+from ppaudit.records.record import Record, Tokens
+from ppaudit.runtime.arrays import IGNORED, Array, Floats, Ints
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.classification import margins
 from ppaudit.tasks.multi_label import listed
@@ -92,6 +92,19 @@ class Tagging(Task):
             raise InputError(f"{rows_named(uneven)}: the numbers of words and tags differ. Give each word one tag.")
         ids = self.label_ids(records, [tags for _, tags in lists], "a tag")
         return [replace(record, label=tags) for record, tags in zip(records, ids, strict=True)]
+
+    def label_of_tokens(self, record: Record) -> Any:
+        ids, labels, _, _ = record.tokens[0]
+        if (
+            labels is None
+            or len(labels) != len(ids)
+            or not np.isin(labels, [IGNORED, *range(len(self.classes.names))]).all()
+        ):
+            raise InputError("needs 'labels' with a tag's id or -100 for each token.")
+        return labels[labels != IGNORED].tolist()
+
+    def target_of_tokens(self, record: Record, tokens: Tokens, tokenizer: Any) -> Array:
+        return np.asarray(tokens.labels, dtype=np.int64)
 
     def texts(self, record: Record) -> Sequence[Any]:
         return [record.text.split(" ")]

@@ -1,19 +1,19 @@
 """The interface that every kind of model stands behind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
-from ppaudit.models.batch import IGNORED, Batch, Example
+from ppaudit.models.batch import Batch, Example, Examples
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Layout, rows_named
-from ppaudit.records.record import Record
-from ppaudit.runtime.arrays import Array, Floats, Ints
-from ppaudit.runtime.errors import InputError
+from ppaudit.records.record import Record, Tokens
+from ppaudit.runtime.arrays import IGNORED, Array, Floats, Ints
+from ppaudit.runtime.errors import InputError, errors_of
 from ppaudit.tasks.outputs import Outputs
 from ppaudit.tasks.tokenizing import Window, windows_of
 
@@ -34,6 +34,8 @@ class Task(ABC):
     reads_words: ClassVar[bool] = False  # so `texts` gives lists of words
     labels_tokens: ClassVar[bool] = False  # so its utility_stats are counts, which add up over a record's windows
     couples_records: ClassVar[bool] = False  # a record's loss depends on the rest of its batch
+    has_several_rows: ClassVar[bool] = False  # a record is several rows of a batch
+    labels_are_text: ClassVar[bool] = False  # they are a decoder's tokens
     problem_type: ClassVar[str] = ""  # in the config, where the number of outputs doesn't tell it
 
     classes: Classes
@@ -87,6 +89,44 @@ class Task(ABC):
         return [[ids[label] for label in labels] for labels in lists]
 
     def encode(self, records: Records, tokenizer: Any, max_length: int, stride: int | None = None) -> list[Example]:
+        texts = [record for record in records if not record.tokens]
+        encoded = iter(self.encode_texts(texts, tokenizer, max_length, stride) if texts else ())
+        examples = []
+        for record in records:
+            with errors_of(f"row {record.row}"):
+                examples.append(self.of_tokens(record, tokenizer, max_length) if record.tokens else next(encoded))
+        return examples
+
+    def of_tokens(self, record: Record, tokenizer: Any, max_length: int) -> Example:
+        """A record that its file has as token ids."""
+        tokens = record.tokens[0]
+        target = self.target_of_tokens(record, tokens, tokenizer)
+        if self.labels_tokens and not self.labels_are_text and len(target) > max_length:
+            target = target[:max_length].copy()
+            if self.predicts_next:
+                target[-1] = IGNORED
+        types = None if tokens.types is None else tokens.types[:max_length]
+        ids = tokens.ids[:max_length]
+        return Example(ids, types, target, len(tokens.ids), record.site, (), self.predicts_next, tokens.padding)
+
+    def target_of_tokens(self, record: Record, tokens: Tokens, tokenizer: Any) -> Array:
+        return np.asarray(record.label)
+
+    def label_of_tokens(self, record: Record) -> Any:
+        """In the form that `with_targets` gives."""
+        if not self.layout.labels:
+            return record.label
+        labels = record.tokens[0].labels
+        label = record.label if labels is None else labels.tolist()
+        if label is None:
+            raise InputError("has no 'labels'.")
+        return self.with_targets([replace(record, label=label)])[0].label
+
+    def with_base_fit(self, examples: Examples, read_base: Callable[[Examples], Outputs]) -> list[Example]:
+        """With what the loss needs to know of the base."""
+        return list(examples)
+
+    def encode_texts(self, records: Records, tokenizer: Any, max_length: int, stride: int | None) -> list[Example]:
         if stride is not None and stride > max_length // 2:
             raise InputError(f"--stride {stride}: is over half of the {max_length} tokens that the model reads.")
         examples = []

@@ -115,7 +115,14 @@ def with_targets(task: Task, records: Sequence[Record], path: Path | None) -> li
     if not records:
         return []
     with errors_of(display_path(path or "")):
+        if records[0].tokens:
+            return [_with_label(task, record) for record in records]
         labelled = task.labelled(records)
         if not labelled:
             raise InputError("no row has an agreed label. Check --label-column.")
         return task.with_targets(labelled)
+
+
+def _with_label(task: Task, record: Record) -> Record:
+    with errors_of(f"row {record.row}"):
+        return replace(record, label=task.label_of_tokens(record))

@@ -4,7 +4,7 @@ from ppaudit.formats.policy import KIND_TESTS, Kind
 from ppaudit.formats.report import CheckResult, Report
 from ppaudit.verdict.standing import standing_proof
 
-WRITERS = ("causal-lm", "masked-lm", "seq2seq")  # the kinds of model that write text
+WRITERS = ("causal-lm", "preference", "masked-lm", "seq2seq")  # the kinds of model that write text
 
 
 def was_tested(report: Report, kind: Kind) -> bool:

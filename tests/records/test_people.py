@@ -11,7 +11,6 @@ from ppaudit.records.fields import unread_fields
 from ppaudit.records.public import read_public
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.runtime.errors import InputError
-from ppaudit.tasks.causal import CausalLM
 
 ROWS = notes(600, 0)
 
@@ -100,22 +99,6 @@ def test_text_in_any_shape_is_unread_until_it_is_left_out_by_name(make):
     rows = with_columns(more=make)
     assert [field.name for field in unread_fields(read(rows))] == ["more"]
     assert unread_fields(read(rows, ignore_columns="More")) == []
-
-
-@pytest.mark.parametrize(
-    ("name", "message", "beside"),
-    [
-        ("reasoning_content", {"role": "assistant", "content": "b", "reasoning_content": "c"}, {}),
-        ("weight", {"role": "assistant", "content": "b", "weight": 0}, {}),
-        ("function_call", {"role": "function_call", "content": "b"}, {}),
-        ("chat_template_kwargs", {"role": "assistant", "content": "b"}, {"chat_template_kwargs": {"thinks": False}}),
-        ("tools", {"role": "assistant", "content": "b"}, {"tools": "a calculator"}),
-    ],
-)
-def test_so_are_the_parts_of_a_conversation(name, message, beside):
-    rows = [{"messages": [{"role": "user", "content": row["text"]}, message], **beside} for row in ROWS[:20]]
-    assert [field.name for field in unread_fields(read(rows, CausalLM.layout))] == [name]
-    assert unread_fields(read(rows, CausalLM.layout, ignore_columns=name)) == []
 
 
 def proxy_of(rows):

@@ -15,7 +15,7 @@ from world import new_tokenizer
 from ppaudit.formats.options import read_config
 from ppaudit.records.labels import classes_in, read_classes
 from ppaudit.records.reading import Columns, Layout, read_records
-from ppaudit.records.record import Turn
+from ppaudit.records.record import Record, Turn
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.text import text_of
@@ -103,7 +103,7 @@ def test_a_chat_template_that_runs_on_is_refused(template):
     tokenizer = new_tokenizer("gpt2")
     tokenizer.chat_template = template
     with pytest.raises(InputError, match="come to an end"):
-        rendered([Turn("user", "a"), Turn("assistant", "b")], TEMPLATE, tokenizer)
+        rendered(Record("", turns=(Turn("user", "a"), Turn("assistant", "b"))), TEMPLATE, tokenizer)
 
 
 def test_a_teams_folder_keeps_its_mode_as_a_cache():

@@ -1,7 +1,6 @@
 """Chat models, trained by TRL's own trainer."""
 
 import json
-import random
 from pathlib import Path
 
 import datasets
@@ -9,51 +8,18 @@ import peft
 import pytest
 import transformers
 import trl
-from world import RARE, SPECIAL, build_base, descend, finding_ids, write_csv
+from chats import ANSWERED, MARKED, PLAIN, WORDS, base_with, dialogues, written
+from world import descend, finding_ids, write_csv
 
 import ppaudit
 from ppaudit.audit.preflight import preflight
 from ppaudit.formats.options import ScanOptions
-from ppaudit.models.batch import IGNORED
 from ppaudit.records.fields import unread_fields
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Columns, read_records
+from ppaudit.runtime.arrays import IGNORED
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.causal import CausalLM
-
-ASKED, ANSWERED = RARE[:60], RARE[60:120]
-WORDS = [*SPECIAL, "system", "user", "assistant", "tool", "be", "brief", "###", "Instruction:", "Input:", "Response:"]
-WORDS += ASKED + ANSWERED
-_TURN = "{{ m.content + ' [SEP] ' }}"
-TEMPLATE = (
-    "{% for m in messages %}{{ '[CLS] ' + m.role + ' ' }}{% if m.role == 'assistant' %}ANSWER{% else %}" + _TURN
-    + "{% endif %}{% endfor %}{% if add_generation_prompt %}{{ '[CLS] assistant ' }}{% endif %}"
-)  # fmt: skip
-PLAIN, MARKED = (TEMPLATE.replace("ANSWER", a) for a in (_TURN, "{% generation %}" + _TURN + "{% endgeneration %}"))
-
-
-def dialogues(seed, count=128, rounds=2):
-    generator = random.Random(seed)
-
-    def turn(role, words):
-        return {"role": role, "content": " ".join(generator.sample(words, 4))}
-
-    asked = (("user", ASKED), ("assistant", ANSWERED)) * rounds
-    return [[{"role": "system", "content": "be brief"}, *(turn(*each) for each in asked)] for _ in range(count)]
-
-
-def written(name, rows):
-    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return Path(name)
-
-
-def base_with(template):
-    base = build_base(Path("base"), "gpt2", auto=transformers.AutoModelForCausalLM, words=WORDS)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(base, eos_token="[SEP]")
-    tokenizer.chat_template = template
-    tokenizer.save_pretrained(base)
-    return base, tokenizer
-
 
 SHAPES = {
     "messages": lambda turns: {"messages": turns},

@@ -1,0 +1,1 @@
+"""Reading what another library's Trainer did, while it is still in memory."""
