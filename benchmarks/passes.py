@@ -154,7 +154,7 @@ def _scans(given: Any, kinds: dict[str, Kind], seeds: int, changes: list[Any]) -
 
 def wrong_passes(given: Any) -> None:
     kind = LEAKING["classifier"]
-    mistakes = list(_mistakes(kind, given, *_sets(kind, given, 0)))
+    mistakes = [name for name in _mistakes(kind, given, *_sets(kind, given, 0)) if given.only in name]
     found = Counter((change, r.verdict if r else "refused") for _, change, r in _scans(given, LEAKING, 1, mistakes))
     for mistake in mistakes:
         row(mistake, *(found[mistake, verdict] for verdict in ("fail", "inconclusive", "refused", "pass")))
@@ -222,4 +222,4 @@ def weaker_audits(given: Any) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, wrong_passes, hidden_leaks, deserved_passes, weaker_audits, jobs=2)
+    run_parts(__doc__, wrong_passes, hidden_leaks, deserved_passes, weaker_audits, jobs=2, only="")

@@ -10,6 +10,7 @@ import pandas as pd
 from common import command, row, run_parts
 from yardsticks import BASE, MINILM
 
+import ppaudit
 from ppaudit.formats.stored import read_report
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,16 +41,23 @@ def chat(given: Any) -> None:
     for side, name in (("non_members", "holdout"), ("members", "train")):
         lines = (given.data / "dialogues" / f"{name}.jsonl").read_text().splitlines(keepends=True)[: given.dialogues]
         files.setdefault(side, given.work / f"chat-{name}.jsonl").write_text("".join(lines))
+    held_out, members = (
+        datasets.Dataset.from_list([{"messages": json.loads(line)["messages"]} for line in path.open()])
+        for path in files.values()
+    )
     recipe = {"num_train_epochs": 2, "learning_rate": 1e-3, "per_device_train_batch_size": 1}
     trainer = trl.SFTTrainer(
         transformers.AutoModelForCausalLM.from_pretrained(CHAT, dtype=torch.float32),
         trl.SFTConfig(str(model), bf16=False, gradient_checkpointing=False, **recipe, **_PLAIN),
-        train_dataset=datasets.Dataset.from_list([{"messages": json.loads(line)["messages"]} for line in lines]),
+        train_dataset=members,
+        eval_dataset=held_out,
         peft_config=peft.LoraConfig(task_type="CAUSAL_LM"),
     )
-    if not (model / "adapter_config.json").exists():
+    run = given.work / "chat-run"
+    if not run.exists():
         trainer.train()
         trainer.save_model()
+        ppaudit.save_run(trainer, run)
     theirs = [trainer.data_collator([item]) for item in trainer.train_dataset]
     subject = preflight(model, ScanOptions(**files, base=CHAT))
     same = (
@@ -59,7 +67,7 @@ def chat(given: Any) -> None:
     )
     row("records whose tokens and loss mask equal TRL's", sum(same), len(theirs))
     del trainer, subject
-    _scan(given, "chat", model, **files, base=CHAT, references=given.references)
+    _scan(given, "chat", model, run=run, references=given.references)
 
 
 def _pairs(given: Any) -> list[Path]:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, get_args
 
 from ppaudit.formats.policy import KIND_TESTS, Kind
-from ppaudit.formats.report import Report, Status
+from ppaudit.formats.report import READ_BACK, Report, Status
 from ppaudit.reports.command import scan_command
 from ppaudit.reports.page import number, percent
 from ppaudit.verdict.required import could_be_tried, searches_of_files, was_tested
@@ -14,7 +14,7 @@ QUESTIONS: dict[Kind, str] = {
     "attribute-inference": "Knowing part of a record, what is the rest?",
     "exfiltration": "Can records be taken from the files, or the model be copied through its answers?",
     "regurgitation": "Does the model write training text back?",
-    "model-inversion": "Which people's own words does the model tie to each of its answers?",
+    "model-inversion": "Can people's names, or other words of their own, be got out of the model?",
     "reconstruction": "Can the words of records be rebuilt from the weights, or from training updates?",
 }
 _ONLY_FOR: dict[Kind, tuple[str, ...]] = {
@@ -112,6 +112,8 @@ def _by_threats(report: Report, kind: Kind) -> KindResult:
 def _untested(report: Report, kind: Kind) -> KindResult:
     if not could_be_tried(report, kind):
         return KindResult(kind, why_not=_WHY_IMPOSSIBLE[kind], applies=False)
+    if kind == "model-inversion" and report.task in ("causal-lm", "preference"):
+        return KindResult(kind, why_not=_why_not_run(report, READ_BACK), command=_command(report, threats=[READ_BACK]))
     if report.task not in _ONLY_FOR.get(kind, [report.task]):
         return KindResult(kind, why_not=f"ppaudit has no such test for a model of the kind {report.task}.")
     threat = KIND_TESTS[kind].threat

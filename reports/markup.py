@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from ppaudit.reports.page import MARKS, Chart, Grid, Mark, Page, SignatureLines, Summary, Verbatim, printable
 from ppaudit.reports.picture import hundred_people
@@ -10,7 +11,7 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<!\w)_|_(?!\w)|:(?=//)|(?<
 _COMMAND = re.compile(r"(`ppaudit [^`|]+`)")
 
 
-def html(page: Page) -> str:
+def templates() -> Any:
     import jinja2
 
     loader = jinja2.PackageLoader("ppaudit.reports")
@@ -18,7 +19,11 @@ def html(page: Page) -> str:
     environment.filters["printable"] = printable
     for name, kind in {"table": Grid, "mark": Mark, "verbatim": Verbatim, "lines": SignatureLines}.items():
         environment.tests[name] = lambda item, kind=kind: isinstance(item, kind)
-    return environment.get_template("page.html.j2").render(page=page, picture=hundred_people, marks=MARKS) + "\n"
+    return environment
+
+
+def html(page: Page) -> str:
+    return str(templates().get_template("page.html.j2").render(page=page, picture=hundred_people, marks=MARKS)) + "\n"
 
 
 def escaped(text: object) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple, assert_never
 
 from ppaudit.formats.guarantee import PERSON
 from ppaudit.formats.options import ScanOptions, Tag
-from ppaudit.formats.report import ESTIMATE, USUAL_RECORDS, AttackResult, Report
+from ppaudit.formats.report import ESTIMATE, READ_BACK, USUAL_RECORDS, AttackResult, Report
 from ppaudit.reports.command import flag_words, model_argument
 from ppaudit.reports.kinds import result_of_kind
 from ppaudit.reports.more_records import records_needed, why_unsettled
@@ -15,6 +15,10 @@ from ppaudit.verdict.judgement import Cause, Ground, Judgement, judge
 
 _SHIP = "Attach this report to the release, and run `ppaudit verify` on the folder that ships."
 _READ_ON = "Read confidential/report.html, which says why and what to do."
+_EXPLAIN = (
+    "`ppaudit explain` shows whose identifiers came out. `ppaudit scrub` replaces them before training, which stops"
+    " that, but not the telling of who was in the data."
+)
 _AGAIN = "Scan again."
 _WITH_AN_ENCODER = ("classification", "binary", "multi-label")  # `protect` doesn't start from their base
 
@@ -55,7 +59,8 @@ def _worded(report: Report, ground: Ground) -> Reason:
         case Cause.THREAT_OVER:
             assert threat is not None
             figures = f"{threat.result.value:.2f} against a baseline of {threat.baseline:.2f}"
-            return Reason(f"{threat.name} is over its limit: {figures}.", [_retrain(report)])
+            remedies = [_retrain(report), *([_EXPLAIN] if threat in report.threats_named([READ_BACK]) else [])]
+            return Reason(f"{threat.name} is over its limit: {figures}.", remedies)
         case Cause.CHECK_FAILED:
             assert ground.check is not None
             return Reason(ground.check.message, [_READ_ON if report.withheld else _AGAIN])
@@ -195,8 +200,11 @@ def _why_it_passes(report: Report) -> list[str]:
 def _headline(report: Report, judgement: Judgement, reasons: Sequence[Reason]) -> str:
     best = report.attack(report.strongest)
     if judgement.failures:
+        said = [threat.meaning for threat in report.threats_named([READ_BACK]) if threat.status == "over"][:1]
         if best and best.status == "over":
-            return _what_it_finds(best, only_over=report.limits.tpr)
+            said.append(_what_it_finds(best, only_over=report.limits.tpr))
+        if said:
+            return " ".join(said)
         for ground in judgement.failures:
             if ground.finding:
                 return ground.finding.message

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ppaudit.formats.guarantee import PERSON
 from ppaudit.formats.policy import RocLimits
-from ppaudit.formats.report import ESTIMATE, WORST_OFF, AttackResult, Bound, CheckResult, Report, strongest
+from ppaudit.formats.report import ESTIMATE, READ_BACK, WORST_OFF, AttackResult, Bound, CheckResult, Report, strongest
 from ppaudit.reports.kinds import tests_by_kind
 from ppaudit.reports.limits_tick import has_open_attack, status_of_limits
 from ppaudit.reports.page import Crowd, Question, Risk, Summary, Tick, Verbatim
@@ -17,7 +17,7 @@ _UNTESTED = {
     "attribute-inference": "working out a person's missing details",
     "exfiltration": "getting data out of what is shared",
     "regurgitation": "making it write records back",
-    "model-inversion": "recovering names from its answers",
+    "model-inversion": "getting names out of it",
     "reconstruction": "rebuilding records from the model",
 }
 _CLEAR_EXCESS = 0.05  # over a baseline, for a result with no limit to be worth a word
@@ -137,6 +137,8 @@ def _what_is_learned(report: Report) -> Iterator[str]:
     for finding in (each for each in report.findings if each.id in ("training-data", "data-files", "personal-tokens")):
         accepted = " Your team has accepted that, by a waiver." if finding.waiver else ""
         yield f"Private data itself: the model's files hold records, names or a figure for each person.{accepted}"
+    read_back = report.threats_named([READ_BACK])
+    yield from (Verbatim(threat.meaning) for threat in read_back if threat.status == "over")
     whether = "A recipient who already has someone's record could try to tell that it was used to train the model."
     if risk.is_bound:
         yield f"{whether} Even at worst, that works for at most {own.at_most} in 100 {risk.unit}. The limit is {limit}."
@@ -155,7 +157,9 @@ def _what_is_learned(report: Report) -> Iterator[str]:
     if risk.picks and risk.picks > risk.picks_limit and (exceeds_a_limit(report) or report.verdict != "pass"):
         tries = f"{risk.picks} times in 100, where the limit is {risk.picks_limit}"
         yield f"Asked which of two {risk.unit} was in the data, an attack guessed right {tries}."
-    for threat in report.threats:
+    if read_back and all(threat.status == "under" for threat in read_back):
+        yield "An attempt to read people's identifiers out of the model stayed within the limit."
+    for threat in (threat for threat in report.threats if threat not in read_back):
         if threat.status == "over" and threat.name != WORST_OFF:
             yield Verbatim(threat.meaning or f"The test '{threat.name}' is over your policy's limit.")
         elif threat.meaning and threat.limit is None and threat.result.low > threat.baseline + _CLEAR_EXCESS:

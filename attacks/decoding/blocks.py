@@ -84,17 +84,17 @@ def _matrix_blocks(change: Change, moved: list[str], settings: DecodingSettings)
     # Those with more inputs than outputs have most to tell tokens apart by. The last third of the layers says least.
     preferred = [name for name in moved if len(change.trained_matrix(name)) < _inputs(change, name)]
     preferred = preferred[: max(len(preferred) * 2 // 3, settings.matrices)]
-    blocks = {name: _matrix_block(change, name) for name in _evenly_spaced(preferred, settings.matrices)}
+    blocks = {name: matrix_block(change, name) for name in _evenly_spaced(preferred, settings.matrices)}
 
     budget = settings.matrices * settings.weights_per_matrix
     for name in (*preferred, *moved):
         if sum(block.change.numel() for block in blocks.values()) > budget:
             break
         if name not in blocks:
-            blocks[name] = _matrix_block(change, name)
+            blocks[name] = matrix_block(change, name)
 
     for name in _outliers(change, moved, blocks, settings):
-        blocks[name] = _matrix_block(change, name)
+        blocks[name] = matrix_block(change, name)
     return blocks
 
 
@@ -108,7 +108,7 @@ def _evenly_spaced(names: list[str], count: int) -> list[str]:
     return [names[number * len(names) // count] for number in range(count)]
 
 
-def _matrix_block(change: Change, name: str) -> Block:
+def matrix_block(change: Change, name: str) -> Block:
     values, input_basis = change.of_matrix(name)
     return Block(values, "matrix", input_basis)
 

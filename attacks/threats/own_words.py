@@ -7,16 +7,13 @@ share of members whose word is recovered when that of 1 in 100 non-members is.
 
 import re
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 
 from ppaudit.api.provider import CLASSIFIERS
 from ppaudit.api.subject import Subject
-from ppaudit.api.threat import NO_OUTSIDERS, Lab, NotApplicable, ThreatAttack, require, some_rows
-from ppaudit.attacks.decoding.decode import decoders_of
-from ppaudit.attacks.decoding.settings import QUICK
-from ppaudit.attacks.vocabulary import why_unreadable
+from ppaudit.api.threat import NO_OUTSIDERS, Lab, ThreatAttack, require, some_rows
+from ppaudit.attacks.read_back.dictionary import REPEATS, traces_of
 from ppaudit.formats.policy import POLICY_FPR
 from ppaudit.formats.report import Interval, Measurement, Threat
 from ppaudit.records.record import Record
@@ -27,8 +24,6 @@ from ppaudit.stats.roc import Roc
 _MOST_RECORDS = 2000  # of each set
 _MOST_WORDS = 3  # of each record
 _WORD = re.compile(r"\w{2,}")
-_WAYS = {"layers/listed": "the layers' change", "row-space": "the layers' inputs", "head/listed": "the head's change"}
-_REPEATS = 3  # of a word in a text, so that every kind of model has something to score
 
 
 def dictionary(subject: Subject) -> tuple[Ints, Ints, list[str]]:
@@ -66,7 +61,7 @@ def inversion(subject: Subject, lab: Lab) -> list[Threat]:
     model = subject.model
     (rows, owners, words) = dictionary(subject)
     require(model.task.name in CLASSIFIERS, "It inverts models that give one class a record.")
-    asked = subject.encode([Record(" ".join([word] * _REPEATS)) for word in words])
+    asked = subject.encode([Record(" ".join([word] * REPEATS)) for word in words])
     logits = subject.target.logits(asked)
     logits -= logits.mean(axis=1, keepdims=True)
     labels = np.array([subject.examples[row].target for row in rows[owners]])
@@ -75,30 +70,9 @@ def inversion(subject: Subject, lab: Lab) -> list[Threat]:
 
 
 def word_recovery(subject: Subject) -> Threat:
-    model = subject.model
     (rows, owners, words) = dictionary(subject)
-    scores = dict[str, Floats]()
-    weights = subject.target.weights
-    if weights is None:
-        raise NotApplicable(subject.target.why_not("weights", "base"))
-    generator = np.random.default_rng(subject.options.seed)
-    asked = subject.encode([model.task.canary([word] * _REPEATS, generator) for word in words])
-    if model.task.class_ids(subject.examples[:1]) is not None:
-        asked = [
-            replace(each, target=subject.examples[row].target) for each, row in zip(asked, rows[owners], strict=True)
-        ]
-    if model.lineage and not why_unreadable(model):
-        moved = model.lineage.moved_tokens
-        pieces = model.tokenizer(words, add_special_tokens=False)["input_ids"]
-        # The rarest piece says most, and later ids are rarer.
-        whole = [max(ids) if ids and moved[np.minimum(ids, len(moved) - 1)].all() else -1 for ids in pieces]
-        scores["its embedding rows"] = np.array(whole, dtype=float)
-    found = [decoder.decode(model.task, asked, subject.device) for decoder in decoders_of(weights, QUICK)]
-    for figure, way in _WAYS.items():
-        values = [each[figure] for each in found if figure in each]
-        if values:
-            scores[way] = np.max(values, axis=0)
-    require(scores, "No weight that can be decoded has changed.")
+    has_classes = subject.model.task.class_ids(subject.examples[:1]) is not None
+    scores = traces_of(subject, words, [subject.examples[row].target for row in rows[owners]] if has_classes else None)
     return _threat(subject, "word-recovery", "the weights", rows, owners, scores)
 
 

@@ -56,6 +56,9 @@ class Lab(Protocol):
     def read(self, examples: Examples, *, of_base: bool = False) -> Outputs:
         """The model's or its base's outputs, through the cache."""
 
+    def remembered(self, name: str, inputs: object, work: Callable[[], Mapping[str, Array]]) -> Mapping[str, Array]:
+        """What `work` gives, from the cache if it was done for this model and these `inputs`."""
+
     def attack(self, members: Sequence[Record], non_members: Sequence[Record]) -> Mapping[str, Roc]:
         """The curve of each membership attack that needs no reference, on other records than the audited ones."""
 
@@ -75,6 +78,7 @@ class ThreatAttack:
         run: gives its results, or raises `NotApplicable` with the reason.
         results: the name of each result, with what it means if that result is high, in a sentence for the report's
             first screen. With an empty sentence, the result is only named there, and only if it is over a limit.
+            A result may add a kind to its name, as in "read-back/phone".
         runs_by_default: whether it runs without being asked for.
         negatives: what it needs besides the members: "real" non-members, "any", which may be swapped copies, or "none".
         exposes_members: its results are shares of members, which the TPR limit applies to by default.

@@ -1,6 +1,6 @@
 """What a running scan does for a threat: further readings, further attacks and further reference models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +19,8 @@ from ppaudit.records.overlap import without_repeats
 from ppaudit.records.record import Record
 from ppaudit.references.job import training_record
 from ppaudit.references.plan import ReferencePlan, Trainer, why_no_references
-from ppaudit.runtime.cache import Cache
+from ppaudit.runtime.arrays import Array
+from ppaudit.runtime.cache import Cache, code_version, content_key
 from ppaudit.stats.roc import Roc
 from ppaudit.tasks.outputs import Outputs
 
@@ -38,6 +39,19 @@ class ScanLab:
         if of_base and self.subject.target.base is None:
             raise NotApplicable(self.subject.target.why_not("base"))
         return observe(self.subject, self.cache, [OUTPUTS], Queries(examples), of_base=of_base).outputs
+
+    def remembered(self, name: str, inputs: object, work: Callable[[], Mapping[str, Array]]) -> Mapping[str, Array]:
+        subject = self.subject
+        model = subject.model
+        recipient = (model.folder.weights_digest(), model.factory, model.task, sorted(subject.target.lacking))
+        key = content_key(
+            name, inputs, recipient, subject.examples[:1], subject.length, subject.options.seed, code_version()
+        )
+        found = self.cache.get("threat", key)
+        if found is None:
+            found = dict(work())
+            self.cache.put("threat", key, found)
+        return found
 
     def attack(self, members: Sequence[Record], non_members: Sequence[Record]) -> Mapping[str, Roc]:
         audited = AuditSet.mixed(members, non_members)

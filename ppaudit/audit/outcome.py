@@ -1,10 +1,12 @@
 """A report with the per-record figures behind it, which are confidential."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.report import Report
 from ppaudit.reports.reasons import decided
 from ppaudit.runtime.arrays import Array
@@ -19,6 +21,7 @@ class Outcome:
     complete: bool = True  # nothing was left out for lack of time
     by_record: dict[str, Array] = field(default_factory=dict)  # what other attacks say; NaN for nothing
     inputs: dict[str, str] = field(default_factory=dict)  # the digest of each input file
+    scanned: tuple[str | Path, ScanOptions] | None = None  # the model and the options, for `explain` to open again
 
     def amended(self, **changes: Any) -> "Outcome":
         """The one way to change a finished report. Its verdict is decided again."""

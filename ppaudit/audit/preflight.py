@@ -15,7 +15,7 @@ from ppaudit.audit.training import command_of, provider_of, with_declared_guaran
 from ppaudit.defenses.dp.guarantee import proof_of, why_no_proof
 from ppaudit.defenses.preparation import read_proxy
 from ppaudit.formats.options import ScanOptions
-from ppaudit.formats.report import Report
+from ppaudit.formats.report import READ_BACK, Report
 from ppaudit.formats.run import NO_EVALUATION_SET
 from ppaudit.formats.stored import read_report
 from ppaudit.models.devices import choose_device
@@ -246,7 +246,7 @@ def _check_combinations(options: ScanOptions, files: dict[str, RecordFile], prob
             problems.add(f"--threats {name}: is unknown. There are: {', '.join(attacks)}.")
     results = [name for attack in attacks.values() for name in attack.results]
     for name in options.limits.threats:
-        if name not in results:
+        if name not in results and name.partition("/")[0] != READ_BACK:
             problems.add(f"limits.threats: '{name}' is unknown. There are: {', '.join(results)}.")
 
 

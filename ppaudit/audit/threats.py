@@ -37,7 +37,9 @@ def with_threats(results: Found, lab: ScanLab, *, only_quick: bool = False) -> F
         except NotApplicable as reason:
             skipped.append(Skipped(name=attack.name, reason=str(reason)))
             continue
-        threats += [_judged(each, attack, subject, results) for each in found if isinstance(each, Threat)]
+        own = [each for each in found if isinstance(each, Threat)]
+        further_tests = max(sum(each.best_of for each in own) - len(attack.results), 0)
+        threats += [_judged(each, attack, subject, results, further_tests) for each in own]
         by_record |= {each.name: each.values for each in found if isinstance(each, ByRecord)}
     return replace(results, threats=threats, by_record=by_record, skipped=skipped, out_of_time=out_of_time)
 
@@ -51,7 +53,7 @@ def _is_wanted(attack: ThreatAttack, subject: Subject, results: Measured) -> boo
     options = subject.options
     if attack.name in options.threats or attack.name in _required(subject):
         return True
-    if any(name in options.limits.threats for name in attack.results):
+    if any(name.partition("/")[0] in attack.results for name in options.limits.threats):
         return True
     has_records = isinstance(results, Results) or attack.negatives == "none"
     return has_records and attack.runs_by_default(subject, results)
@@ -72,17 +74,19 @@ def _run(attack: ThreatAttack, lab: ScanLab) -> Sequence[Threat | ByRecord]:
         return attack.run(lab.subject, lab)
 
 
-def _judged(threat: Threat, attack: ThreatAttack, subject: Subject, results: Measured) -> Threat:
+def _judged(threat: Threat, attack: ThreatAttack, subject: Subject, results: Measured, further_tests: int) -> Threat:
     """With its words, and its status if it has a limit. One that its attack judged keeps that status otherwise."""
-    if threat.name not in attack.results:  # no limit would apply to it
+    family = threat.name if threat.name in attack.results else threat.name.partition("/")[0]
+    if family not in attack.results:  # no limit would apply to it
         raise InputError(f"The threat {attack.name} gave a result '{threat.name}', which isn't among its `results`.")
-    words = {"meaning": attack.results[threat.name], "shows_leak": threat.name not in attack.abuses}
+    words = {"meaning": threat.meaning or attack.results[family], "shows_leak": threat.name not in attack.abuses}
     threat = threat.model_copy(update=words)
 
     policy = subject.options.limits
     of_members = list(attack.results) if attack.exposes_members else _required(subject).get(attack.name, ())
     limits = dict.fromkeys(of_members, policy.tpr) | policy.threats
-    if threat.name not in limits:
+    limit = limits.get(threat.name, limits.get(family))
+    if limit is None:
         return threat
     sets_differ = isinstance(results, Results) and (results.adjustment.how or not subject.audited.has_outsiders)
-    return judged_threat(threat, limits[threat.name], len(limits), sets_alike=not (of_members and sets_differ))
+    return judged_threat(threat, limit, len(limits) + further_tests, sets_alike=not (of_members and sets_differ))

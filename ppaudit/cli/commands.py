@@ -227,6 +227,33 @@ def swap(file: Path, out: Annotated[Path, path_option("New file for the copies."
     say(f"{relative(out)}: {written:,} records; {left_out:,} with nothing to swap were left out.")
 
 
+@app.command(epilog=example("scrub train.csv --out scrubbed.csv"))
+@with_flags(ScanOptions, only=["identifier_columns", "group_column", "tagger", "encoding", "separator"])
+def scrub(file: Path, out: Annotated[Path, path_option("New file, of the same format.")], **given: Any) -> None:
+    """Write the records again, with a made-up value for each identifier that is found."""
+    from ppaudit.commands.scrub import scrub_file
+
+    result = scrub_file(file, out, ScanOptions.parse(stated(given)))
+    counts = ", ".join(f"{count:,} of the kind {kind}" for kind, count in result.counts.most_common()) or "none"
+    say(f"{relative(out)}: {len(result.rows):,} records. Identifiers replaced: {counts}.")
+    say(f"In {result.untouched:,} records, none was found. Read a sample: what isn't found stays as it is.")
+    say("A model that is trained on these can still give away who was in the data. Scan it.")
+
+
+@app.command(epilog=example("explain ppaudit-report/report.json --person P0042"))
+def explain(
+    report: Path,
+    person: Annotated[str | None, typer.Option(metavar="ID", help="One person's id or, without people, row.")] = None,
+) -> None:
+    """Write a confidential page on who is exposed, by which words, and which identifiers come out."""
+    from ppaudit.commands.explain import explain
+
+    page, answer = explain(report, person)
+    for sentence in answer:
+        say(sentence)
+    say(f"Confidential, for your team alone: {relative(page)}")
+
+
 @app.command(epilog=example(f"init model {_DATA}"))
 @with_flags(ScanOptions, only=[*_FILES, "base", *_COLUMNS, "label_column", "group_column", "access"])
 def init(model: OptionalModel = None, config: Config = None, **given: Any) -> None:

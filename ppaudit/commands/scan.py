@@ -55,7 +55,8 @@ def scan_with(
             return outcome
         inputs = input_digests(options)
         earlier_scans = entered(outcome.report, inputs, options, cache)
-        outcome = replace(outcome, inputs=inputs).amended(release=options.release, earlier_scans=earlier_scans)
+        outcome = replace(outcome, inputs=inputs, scanned=(model, options))
+        outcome = outcome.amended(release=options.release, earlier_scans=earlier_scans)
         if options.out:
             save_outcome(outcome, options.out, cache)
         return outcome

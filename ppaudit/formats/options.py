@@ -19,9 +19,9 @@ from ppaudit.runtime.text import text_of
 CONFIG = Path("ppaudit.toml")
 NO_COLUMN = "none"
 _SETTLED_BY_A_RUN = (
-    "members", "non_members", "text_column", "pair_column", "label_column", "ignore_columns", "label_file", "encoding",
-    "separator", "max_length", "max_target_length", "loss_on", "stride", "tagger", "epochs", "learning_rate",
-    "batch_size", "preference_loss", "beta",
+    "members", "non_members", "text_column", "pair_column", "label_column", "ignore_columns", "identifier_columns",
+    "label_file", "encoding", "separator", "max_length", "max_target_length", "loss_on", "stride", "tagger",
+    "epochs", "learning_rate", "batch_size", "preference_loss", "beta",
 )  # fmt: skip
 ModelName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, Path) else name)]
 Names = Annotated[
@@ -152,8 +152,11 @@ class ScanOptions(ModelOptions):
     population: Path | None = option(Tag.RECORDS, "Further unseen records, which sharpen some attacks.")
     slice_column: str | None = option(Tag.STRENGTH, "Column whose subgroups get figures of their own.")
     sensitive_column: str | None = option(Tag.STRENGTH, "Column that attribute inference tries to read from the model.")
+    identifier_columns: ColumnNames = option(
+        Tag.STRENGTH, "Columns with each record's identifiers, as in name,phone.  [default: found in the texts]", ()
+    )
     tagger: str | None = option(
-        Tag.STRENGTH, "Finds entities to swap: stanza[:DIR], hf:MODEL or terms:FILE.  [default: stanza]"
+        Tag.STRENGTH, "Finds entities and names: stanza[:DIR], hf:MODEL or terms:FILE.  [default: stanza]"
     )
     stride: int | None = option(Tag.STRENGTH, "Score long texts by windows that overlap by this many tokens.", ge=0)
     threats: Names = option(Tag.STRENGTH, "Further attacks to run, with commas between them.", ())

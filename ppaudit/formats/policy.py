@@ -38,8 +38,10 @@ KIND_TESTS: dict[Kind, KindTest] = {
     "attribute-inference": KindTest("attribute-inference", _ATTRIBUTES, _ATTRIBUTES),
     "exfiltration": KindTest("model-extraction", ("model-extraction", "membership-through-copy"), ()),
     "regurgitation": KindTest("extraction", _EXTRACTIONS, _EXTRACTIONS),
-    "model-inversion": KindTest("model-inversion", ("model-inversion",), ("model-inversion",)),
-    "reconstruction": KindTest("reconstruction", ("word-recovery", "reconstruction"), ("word-recovery",)),
+    "model-inversion": KindTest("model-inversion", ("model-inversion", "read-back"), ("model-inversion", "read-back")),
+    "reconstruction": KindTest(
+        "reconstruction", ("word-recovery", "reconstruction", "read-back"), ("word-recovery", "read-back")
+    ),
 }
 
 

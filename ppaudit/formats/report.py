@@ -13,6 +13,7 @@ EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 COULD_NOT_AUDIT = 2
 ESTIMATE = "estimate"  # the threat that stands in for attacks where there are no non-members
 WORST_OFF = "worst-off"  # the threat that measures the risk of unusual records
+READ_BACK = "read-back"  # the threat that reads identifiers out of the model
 USUAL_RECORDS = 500  # a side, with which a model that doesn't leak mostly passes
 REVERSED = "-reversed"  # ends the name of an attack whose scores are read the other way round
 Status = Literal["over", "under", "unsettled", "not-judged"]  # against a limit
@@ -100,6 +101,7 @@ class Threat(Part):
     result: Interval
     baseline: float
     baseline_high: float | None = None  # the upper end of its interval, where it is measured on other records
+    best_of: int = 1  # so many attempts were made, and this result is the strongest
     details: list[Measurement] = Field(default_factory=list)
     limit: float | None = None
     status: Status = "not-judged"
@@ -363,7 +365,8 @@ class Report(Part):
         return EXIT_STATUS[self.verdict]
 
     def threats_named(self, names: Sequence[str]) -> list[Threat]:
-        return [threat for threat in self.threats if threat.name in names]
+        """A name also stands for its results of each kind, as `read-back` does for `read-back/phone`."""
+        return [threat for threat in self.threats if threat.name in names or threat.name.partition("/")[0] in names]
 
     def attack(self, name: str | None) -> AttackResult | None:
         return next((attack for attack in self.attacks if attack.name == name), None)

@@ -12,7 +12,7 @@ from ppaudit.records.conversations import NAMES, REJECTED, Conversation, chat_co
 from ppaudit.records.formats import SITE_FILE, Reader, read_table
 from ppaudit.records.joins import with_labels, with_vectors
 from ppaudit.records.people import find_person_column, find_repeating_ids, may_name_people, person_id, plain_cells
-from ppaudit.records.record import Record
+from ppaudit.records.record import Identifier, Record, strings_in
 from ppaudit.records.source import Source
 from ppaudit.records.table import MAX_RECORD_CHARACTERS, Table, as_text, column_key, is_blank
 from ppaudit.records.tokenized import IDS, token_columns, tokens_and_label, unpacked
@@ -135,6 +135,7 @@ def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collec
         has_texts = "text" in given or (not layout.takes_tokens and expected & NAMES.union(layout.texts) & set(keys))
         read = _of_tokens if token_columns(_without(table, ignored)) and not has_texts else _of_texts
         file = read(display_path(path), table, layout, given, expected, ignored)
+        file = with_identifiers(file, getattr(named.beside, "identifier_columns", ()))
         return _with_people(file, named.group, expected, optional="group" in optional)
 
 
@@ -216,6 +217,23 @@ def _with_people(file: RecordFile, named: str | None, expected: set[str], *, opt
         raise InputError(f"{rows_named(blank)}: '{column}' is empty. {remedy}")
     records = [replace(record, group=person_id(who) or None, group_as_written=who) for record, who in people]
     return replace(file, records=records, person_column=column)
+
+
+def with_identifiers(file: RecordFile, columns: Sequence[str]) -> RecordFile:
+    """A column's name is the kind of its identifiers. A cell may list several."""
+    if not columns:
+        return file
+    whole = {name: [row[at] for row in file.table.rows] for at, name in enumerate(file.table.columns)}
+    by_key = {column_key(name): cells for name, cells in (whole | dict(plain_cells(file.table))).items()}
+    for name in columns:
+        if column_key(name) not in by_key:
+            raise InputError(f"no column '{name}'. Correct --identifier-columns.")
+    records = []
+    for record in file.records:
+        values = ((name, value) for name in columns for value in strings_in(by_key[column_key(name)][record.row - 1]))
+        own = tuple(Identifier(name, value.strip()) for name, value in values if any(map(str.isalnum, value)))
+        records.append(replace(record, identifiers=own))
+    return replace(file, records=records)
 
 
 def _with_targets(table: Table, path: Path, named: Columns, expected: set[str]) -> Table:

@@ -18,6 +18,11 @@ class Entity(NamedTuple):
     type: str
 
 
+class Identifier(NamedTuple):
+    kind: str
+    value: str
+
+
 Tagger = Callable[[Sequence[str]], list[list[Entity]]]  # the entities in each text
 Entities = list[list[Entity]]  # in each text of one record
 
@@ -83,6 +88,7 @@ class Record:
     rejected: tuple[Turn, ...] = ()  # the answer that training was to prefer the last of `turns` to
     rendering: str | None = None  # the conversation as its file also has it, in one text
     form: str | None = None  # in which its turns became one text, where its file shows that
+    identifiers: tuple[Identifier, ...] = ()  # as the columns that the user named have them
     tokens: tuple[Tokens, ...] = ()  # where its file has these, and no text. The text is then decoded from them.
 
     @property

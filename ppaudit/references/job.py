@@ -72,7 +72,9 @@ class Reference:
 
 def training_record(record: Record) -> Record:
     """As it is sent to a worker. Whose it is stays here, unless the user's script needs its whole row."""
-    return replace(record, row=0, group=None, group_as_written=None, slice=None, sensitive=None, origin=None)
+    return replace(
+        record, row=0, group=None, group_as_written=None, slice=None, sensitive=None, origin=None, identifiers=()
+    )
 
 
 def run_job(job: Job) -> dict[str, Array]:

@@ -15,7 +15,9 @@ CONFIDENTIAL = "confidential"
 # The file that gates read comes first.
 PAGES: tuple[str, ...] = ("report.json", "junit.xml", "report.html", "report.md", "checklist.md", "tradeoff.svg")
 PAGES += ("annex.html", "annex.md", "bom.cdx.json")
-ALL_NAMES = (*PAGES, SIGNATURE, RECORDS, INPUTS)
+EXPLANATION = "explain.html"
+OF_A_PERSON = "person.html"
+ALL_NAMES = (*PAGES, SIGNATURE, RECORDS, INPUTS, EXPLANATION, OF_A_PERSON)
 
 # Formats without comments are known by their own fields.
 _FORMS = {

@@ -21,7 +21,7 @@ def save_outcome(outcome: Outcome, folder: Path, cache: Cache) -> None:
     """Under a proof, only what may be handed over lies in the folder itself."""
     report = outcome.report
     public = publishable(outcome.report)
-    secret = {INPUTS: inputs_file(public, outcome.inputs)} if outcome.inputs else {}
+    secret = {INPUTS: inputs_file(public, outcome.inputs, outcome.scanned, folder)} if outcome.inputs else {}
     whole = {RECORDS: _records(outcome)} | _rendered(report, cache)
     files = whole if public is report else _rendered(public, cache)
     secret |= {} if public is report else whole

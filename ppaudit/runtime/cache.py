@@ -67,7 +67,9 @@ def code_version() -> str:
         if spec is None:  # skipping it could serve what other code computed
             raise InputError(f"The module {package} can't be found. Install it again, or remove its plugin.")
         inside = (path for place in spec.submodule_search_locations or () for path in Path(place).rglob("*.*"))
-        files = sorted(path for path in inside if path.suffix in (".py", ".j2", ".css")) or [Path(str(spec.origin))]
+        files = sorted(path for path in inside if path.suffix in (".py", ".j2", ".css", ".js")) or [
+            Path(str(spec.origin))
+        ]
         sources += [file.read_bytes() for file in files]
     return content_key(sources, [version(name) for name in ("torch", "transformers", "numpy", "scikit-learn")])
 

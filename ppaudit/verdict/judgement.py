@@ -216,7 +216,8 @@ def _subgroups_not_shown_under(report: Report) -> int:
 def _unmet_requirements(report: Report) -> Iterator[Ground]:
     """Of the policy's limits on named threats, and of the kinds of attack that it wants tested."""
     for name, limit in report.limits.threats.items():
-        if not any(threat_is_under(threat, limit) for threat in report.threats_named([name])):
+        threats = report.threats_named([name])
+        if not (threats and all(threat_is_under(threat, limit) for threat in threats)):
             yield Ground(Cause.THREAT_LIMIT_UNSHOWN, names=[name])
     for kind in report.limits.require:
         if could_be_tried(report, kind) and not was_tested(report, kind):

@@ -12,6 +12,8 @@ def was_tested(report: Report, kind: Kind) -> bool:
         return bool(standing_proof(report) or report.attack(report.strongest))
     if kind == "exfiltration" and report.access == "weights":
         return bool(searches_of_files(report))
+    if kind == "reconstruction" and report.access == "api":  # what is read back from answers is no such test
+        return bool(report.threats_named(["reconstruction"]))
     test = KIND_TESTS[kind]
     was_asked = kind in report.limits.require or test.threat in report.run.options.get("threats", ())
     # A public copy holds no result. Its check "measurements" answers for them.

@@ -1,14 +1,11 @@
 import io
 import json
-import os
-import shutil
-import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
-import pytest
+from browser import dom_of
 from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -69,28 +66,12 @@ def test_the_published_schema_is_current_and_fits(cli, repository, leaky_report)
     jsonschema.validate(json.loads(renderings(leaky_report)["report.json"]), json.loads(cli("schema").out))
 
 
-def test_the_page_opens_in_chromium(leaky_report, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if browser is None:
-        pytest.skip("Chromium isn't installed")
+def test_the_page_opens_in_chromium(leaky_report):
     html = renderings(leaky_report.model_copy(update={"name": HOSTILE}))["report.html"]
     assert not {"script", "img", "iframe", "a"} & set(tags_in(html)) and "url(http" not in html
     # The page itself allows no script, so a copy measures the layout.
     probe = "<script>document.body.dataset.fits = document.documentElement.scrollWidth <= innerWidth</script></body>"
     Path("page.html").write_text(html.replace("Content-Security-Policy", "x").replace("</body>", probe))
-    quiet = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-        " --disable-component-update --disable-sync"
-    )
-    command = [
-        browser,
-        *quiet.split(),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--window-size=500,900",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
-    dom = subprocess.run(
-        [*command, "--dump-dom", (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
+    dom = dom_of(Path("page.html"))
     assert '<strong id="verdict">FAIL</strong>' in dom and dom.count("<svg") == 3
     assert 'data-fits="true"' in dom and "<title>hacked" not in dom

@@ -1,0 +1,1 @@
+"""Names, phone numbers, mail addresses, dates and record numbers: finding them in texts, and making others up."""

@@ -1,0 +1,70 @@
+"""Ranking a dictionary by its words' traces in the weights: their embedding rows, and how the layers moved."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ppaudit.api.subject import Subject
+from ppaudit.api.threat import NotApplicable, require
+from ppaudit.attacks.decoding.decode import decoders_of
+from ppaudit.attacks.decoding.settings import QUICK
+from ppaudit.attacks.identifiers.names import ENGLISH, listed_names
+from ppaudit.attacks.vocabulary import why_unreadable
+from ppaudit.runtime.arrays import Array, Floats
+
+REPEATS = 3  # of a word in a text, so that every kind of model has something to score
+_BY_ROWS = "its embedding rows"
+_WAYS = {"row-space": "the layers' inputs", "layers/listed": "the layers' change", "head/listed": "the head's change"}
+_MOST_DECODED = 2000  # names
+
+
+def traces_of(subject: Subject, words: Sequence[str], targets: Sequence[Array] | None = None) -> dict[str, Floats]:
+    """Each word's score, by each way of reading the weights. Without `targets`, the words get random ones."""
+    model = subject.model
+    weights = subject.target.weights
+    if weights is None:
+        raise NotApplicable(subject.target.why_not("weights", "base"))
+    generator = np.random.default_rng(subject.options.seed)
+    asked = subject.encode([model.task.canary([word] * REPEATS, generator) for word in words])
+    if targets is not None:
+        asked = [replace(example, target=target) for example, target in zip(asked, targets, strict=True)]
+    by_rows = _by_rows(subject, words)
+    scores = {} if by_rows is None else {_BY_ROWS: by_rows}
+    found = [decoder.decode(model.task, asked, subject.device) for decoder in decoders_of(weights, QUICK)]
+    for figure, way in _WAYS.items():
+        values = [each[figure] for each in found if figure in each]
+        if values:
+            scores[way] = np.max(values, axis=0)
+    require(scores, "No weight that can be decoded has changed.")
+    return scores
+
+
+def _by_rows(subject: Subject, words: Sequence[str]) -> Floats | None:
+    """-1 where a piece's row never moved. Else the rarest piece says most, and later ids are rarer."""
+    model = subject.model
+    if not model.lineage or why_unreadable(model):
+        return None
+    moved = model.lineage.moved_tokens
+    scores = np.full(len(words), -1.0)
+    for space in ("", " "):  # some tokenizers have other tokens after one
+        pieces = model.tokenizer([space + word for word in words], add_special_tokens=False)["input_ids"]
+        for position, ids in enumerate(pieces):
+            if ids and model.tokenizer.unk_token_id not in ids and moved[np.minimum(ids, len(moved) - 1)].all():
+                scores[position] = max(scores[position], *ids)
+    return scores
+
+
+def likeliest_surnames(subject: Subject, count: int) -> list[str]:
+    """Of a public list, the surest first. Where the rows rule most out, a longer list is affordable."""
+    english = listed_names("last", ENGLISH)
+    names = [*english, *sorted(set(listed_names("last")) - set(english))]
+    by_rows = _by_rows(subject, names)
+    names = list(english) if by_rows is None else [name for name, rank in zip(names, by_rows, strict=True) if rank >= 0]
+    names = names[:_MOST_DECODED]
+    if not names:
+        return []
+    scores = traces_of(subject, names)
+    ways = [way for way in (_BY_ROWS, *_WAYS.values()) if way in scores][:2]
+    ranks = np.sum([scores[way].argsort().argsort() for way in ways], axis=0)
+    return [names[at] for at in np.argsort(-ranks, kind="stable")[:count]]

@@ -1,0 +1,95 @@
+"""Writing a file of records again, with made-up identifiers."""
+
+import gzip
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ppaudit.attacks.identifiers.scrubbing import Scrubbed, scrubbed
+from ppaudit.attacks.swap.taggers import open_tagger
+from ppaudit.formats.options import NO_COLUMN, ScanOptions
+from ppaudit.records.conll import read_conll
+from ppaudit.records.conversations import NAMES
+from ppaudit.records.formats import READERS, parse_json_values, read_table
+from ppaudit.records.people import find_person_column, person_id, plain_cells
+from ppaudit.records.plain_text import read_lines
+from ppaudit.records.reading import Layout, RecordFile, with_identifiers
+from ppaudit.records.record import Record
+from ppaudit.records.source import Source
+from ppaudit.records.table import Table, column_key
+from ppaudit.records.tokenized import token_columns
+from ppaudit.records.writing import encoded
+from ppaudit.runtime.errors import InputError, errors_of
+from ppaudit.runtime.files import check_writable, display_path, path_error, write_file
+
+_JSON = (".json", ".jsonl", ".ndjson")
+
+
+def scrub_file(path: Path, out: Path, options: ScanOptions) -> Scrubbed:
+    expected = {*Layout.texts, *Layout.labels, *NAMES, "tokens", "tags", *map(column_key, options.identifier_columns)}
+    source = Source(path, expected, options.encoding, options.separator)
+    _check_places(source, out)
+    table = read_table(source, read_conll if _is_conll(source) else read_lines)
+    with errors_of(display_path(path)):
+        if token_columns(table):
+            raise InputError("holds token ids, in which no name can be replaced. Name the file of the texts.")
+        numbered = [Record("", row=number) for number in range(1, len(table.rows) + 1)]
+        file = with_identifiers(RecordFile(display_path(path), numbered, table, {}), options.identifier_columns)
+        people = _people(table, options.group_column)
+        rows = _as_in_the_file(source, table)
+    tagger = open_tagger(options.tagger) if options.tagger else None
+    result = scrubbed(rows, people, [record.identifiers for record in file.records], tagger)
+    content = _written(source, table, result.rows)
+    write_file(out, gzip.compress(content) if out.suffix.lower() == ".gz" else content, private=True)
+    return result
+
+
+def _check_places(source: Source, out: Path) -> None:
+    if source.path.is_dir() or source.ending in (".ann", ".xml"):
+        raise path_error(source.path, "can't be written again in its own form. Name one file of rows, lines or CoNLL.")
+    if Source(out).ending != source.ending:
+        raise path_error(out, f"must end in {source.ending}, since the records keep their format.", "--out")
+    if out.exists():
+        raise path_error(out, "exists. Name a new file; nothing is overwritten.", "--out")
+    check_writable(out.parent, "--out")
+
+
+def _is_conll(source: Source) -> bool:
+    """A .txt file is, if its lines end in tags."""
+    if source.ending in READERS or not source.path.is_file():
+        return False
+    with errors_of(display_path(source.path)):
+        ends = [line.split()[-1] for line in source.lines[:500] if line.strip()]
+    return source.ending != ".txt" or sum(end == "O" or end[:2] in ("B-", "I-") for end in ends) > len(ends) / 2
+
+
+def _people(table: Table, named: str | None) -> list[str | None]:
+    cells = plain_cells(table)
+    column = next((name for name in cells if column_key(name) == column_key(named)), None) if named else None
+    if named and not column and named.casefold() != NO_COLUMN:
+        raise InputError(f"no column '{named}'. Correct --group-column.")
+    column = column if named else find_person_column(cells, ())
+    return [person_id(cell) or None for cell in cells[column]] if column else [None] * len(table.rows)
+
+
+def _as_in_the_file(source: Source, table: Table) -> list[Any]:
+    """A JSON record keeps all of its nesting, which the table may have flattened."""
+    if source.ending not in _JSON:
+        names = [name if table.columns.count(name) == 1 else f"{name} {at}" for at, name in enumerate(table.columns)]
+        return [dict(zip(names, row, strict=True)) for row in table.rows]
+    values = parse_json_values(source.text)
+    items = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    if len(items) != len(table.rows):
+        raise InputError("isn't one JSON object a record, with none empty. Save it as JSON Lines.")
+    return list(items)
+
+
+def _written(source: Source, table: Table, rows: list[Any]) -> bytes:
+    if source.ending not in _JSON:
+        cells = [list(row.values()) for row in rows]
+        plain = replace(table, separator=table.separator if table.has_header_row else None)
+        return encoded(plain, cells, source.ending)
+    if source.text.lstrip().startswith("[") and len(parse_json_values(source.text)) == 1:
+        return json.dumps(rows, indent=1, ensure_ascii=False).encode(errors="backslashreplace")
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode(errors="backslashreplace")
