@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/check-jsonschema --builtin-schema vendor.gitlab-ci examples/gitlab-ci.yml
 
 benchmark: $(VENV)/.dev
-	for name in power weights adapters unread protect speed calibration passes kinds shipped studies; do $(BIN)/python benchmarks/$$name.py --data $(DATA) || exit; done
+	for name in power weights adapters names unread protect speed calibration passes kinds shipped studies; do $(BIN)/python benchmarks/$$name.py --data $(DATA) || exit; done
 
 docs: $(VENV)/.runtime
 	$(BIN)/python docs/tables.py

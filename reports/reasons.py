@@ -16,8 +16,8 @@ from ppaudit.verdict.judgement import Cause, Ground, Judgement, judge
 _SHIP = "Attach this report to the release, and run `ppaudit verify` on the folder that ships."
 _READ_ON = "Read confidential/report.html, which says why and what to do."
 _EXPLAIN = (
-    "`ppaudit explain` shows whose identifiers came out. `ppaudit scrub` replaces them before training, which stops"
-    " that, but not the telling of who was in the data."
+    "`ppaudit explain` shows your team who is exposed, and which names come out. `ppaudit scrub` replaces names before"
+    " training, which doesn't hide who was in the data."
 )
 _AGAIN = "Scan again."
 _WITH_AN_ENCODER = ("classification", "binary", "multi-label")  # `protect` doesn't start from their base
@@ -122,7 +122,7 @@ def _attacks_over(report: Report, over: Sequence[AttackResult]) -> Reason:
     remedies = [_retrain(report)]
     if all(attack.needs_weights for attack in over):
         remedies.append("Or keep the weights and share only the model's answers, if a scan with --access api passes.")
-    return Reason(text, remedies)
+    return Reason(text, [*remedies, _EXPLAIN])
 
 
 def _unsettled(report: Report, attacks: Sequence[AttackResult]) -> Reason:

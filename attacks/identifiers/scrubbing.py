@@ -1,5 +1,6 @@
 """Replacing the identifiers in rows of any shape, alike in all of one person's."""
 
+import datetime
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from ppaudit.attacks.identifiers.made_up import NAME_WORD, MadeUp
 from ppaudit.attacks.read_back.people import is_a_name
 from ppaudit.records.exports import spans_in
 from ppaudit.records.record import Entity, Identifier, Tagger
-from ppaudit.records.table import column_key
+from ppaudit.records.table import as_text, column_key
 
 _WORD_LISTS = ("tokens", "words", "token", "word")
 _NOT_TEXT = ("role", "from", "type", "label", "labels", "tags", "nertags")
@@ -28,10 +29,15 @@ def edited(value: Any, edit: Edit, key: str = "") -> Any:
         if key in _WORD_LISTS and value and all(isinstance(word, str) and " " not in word for word in value):
             return edit(" ".join(value)).split(" ")
         return [edited(item, edit, key) for item in value]
-    if isinstance(value, int) and not isinstance(value, bool) and key and key not in _OFFSET_KEYS:
-        changed = edit(str(value))
-        return int(changed) if changed.isdecimal() else value
-    return edit(value) if isinstance(value, str) and key not in _NOT_TEXT else value
+    if key in (*_NOT_TEXT, *_OFFSET_KEYS) or isinstance(value, bool):
+        return value
+    if isinstance(value, int | float) and as_text(value).isdecimal():
+        changed = edit(as_text(value))
+        return type(value)(changed) if changed.isdecimal() else value
+    if isinstance(value, datetime.date):  # as a workbook stores it
+        day = datetime.date.fromisoformat(edit(value.isoformat()[:10]))
+        return value.replace(day.year, day.month, day.day)
+    return edit(value) if isinstance(value, str) else value
 
 
 def _texts_in(row: Any) -> list[str]:
@@ -68,7 +74,7 @@ def scrubbed(
     owners = []
     for number, (row, person, own) in enumerate(zip(rows, people, listed, strict=True)):
         found = {text[start:end]: kind for text in _texts_in(row) for start, end, kind in entities.get(text, ())}
-        found |= {value: _kind_of(name, value) for name, value in own}
+        found |= {value.removesuffix(" 00:00:00"): _kind_of(name, value) for name, value in own}
         full_names = (key_of(value) for value, kind in found.items() if kind == NAME and " " in value)
         owners.append(person or next(full_names, number))
         known[owners[-1]] |= found

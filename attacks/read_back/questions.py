@@ -37,8 +37,8 @@ _MOST_TOKENS = 16  # of an identifier
 _TOKENS_A_RECORD = 256  # for the covariances
 
 
-def guess_count(people: People) -> int:
-    return min(_GUESSES_A_PERSON * len(people.members), _MOST_GUESSES)
+def guess_count(members: int) -> int:
+    return min(_GUESSES_A_PERSON * members, _MOST_GUESSES)
 
 
 def answers_to(subject: Subject, people: People) -> dict[str, Array]:
@@ -102,7 +102,7 @@ class _Asking:
         counts = [math.log(len(self.people.members) * share) for _, share in places]
         starts = [Guess(context, "", count, count) for (context, _), count in zip(places, counts, strict=True)]
         with portion(0, 0.5):
-            guesses = search.guesses(starts, guess_count(self.people))
+            guesses = search.guesses(starts, guess_count(len(self.people.members)))
         found: dict[str, Array] = {NO_HINT: np.array([guess.text.strip() for guess in guesses], dtype=str)}
         after_names = self._after_names(kind)
         if after_names:

@@ -9,19 +9,24 @@ from collections.abc import Mapping
 import numpy as np
 
 from ppaudit.api.check import Measured, Results
+from ppaudit.api.signal import passes_of
 from ppaudit.api.subject import Subject
 from ppaudit.api.threat import Lab, NotApplicable, ThreatAttack, require
+from ppaudit.attacks import weight_change
 from ppaudit.attacks.identifiers.finding import identifiers_of
 from ppaudit.attacks.read_back import questions
 from ppaudit.attacks.read_back.dictionary import likeliest_surnames
 from ppaudit.attacks.read_back.marking import BY_DICTIONARY, Reading
 from ppaudit.attacks.read_back.people import People, is_a_name
+from ppaudit.attacks.read_back.settings import USUAL
 from ppaudit.formats.report import READ_BACK, Threat
+from ppaudit.models.batch import tokens_in
 from ppaudit.records.audit_set import MIN_RECORDS
 from ppaudit.runtime.arrays import Array
 
 _SAMPLE = 300  # members, in whom identifiers are looked for before the threat runs unasked
-_CHEAP = 1e7  # weights
+_SMALL = 1e7  # weights, of a model that is read in seconds
+_TOKENS_A_GUESS = 60  # through a network, for two kinds of identifier
 _NOT_NEEDED = "The model fails already. To see which names come out of it, pass --threats read-back."
 
 
@@ -45,7 +50,7 @@ def _answers(subject: Subject, people: People) -> Mapping[str, Array]:
 
 
 def run(subject: Subject, lab: Lab) -> list[Threat]:
-    if _has_failed(lab.results) and not (_is_asked_for(subject) or subject.model.weight_count < _CHEAP):
+    if _has_failed(lab.results) and not (_is_asked_for(subject) or _is_cheap(subject)):
         raise NotApplicable(_NOT_NEEDED)
     return read(subject, lab).threats()
 
@@ -53,6 +58,13 @@ def run(subject: Subject, lab: Lab) -> list[Threat]:
 def _has_failed(results: Measured) -> bool:
     by_person = results.people.attacks if isinstance(results, Results) and results.people else []
     return any(attack.status == "over" for attack in (*results.attacks, *by_person))
+
+
+def _is_cheap(subject: Subject) -> bool:
+    """Where it adds at most half to the work of the attacks that failed the model."""
+    done = tokens_in(subject.examples) * (2 + passes_of([weight_change.SIGNAL], subject))
+    work = 2 * USUAL.covariance_tokens + _TOKENS_A_GUESS * questions.guess_count(subject.audited.size)
+    return subject.model.weight_count < _SMALL or work < done / 2
 
 
 def _is_asked_for(subject: Subject) -> bool:

@@ -32,7 +32,7 @@ def read_files(
     firsts = [file.records[0] for file in files.values()]
     forms = {(len(each.parts), bool(each.turns), bool(each.rejected)) for each in firsts}
     if len({bool(each.tokens) for each in firsts}) > 1:
-        problems.add("One file has token ids and another texts, which would be read otherwise. Give both in one form.")
+        problems.add("One file has token ids and another only texts. Give both in one form, or pass --text-column.")
         files.clear()
     elif len(forms) > 1:
         problems.add("One file has pairs of texts or conversations, and another doesn't. Give them the same columns.")

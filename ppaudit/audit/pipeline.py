@@ -124,7 +124,7 @@ def _under_other_readings(
         return subject, None
     still_open = []
     for task in readings.others(subject.model.task):
-        described = task.reading(subject.members[0]) or "no prompts"
+        described = task.reading(subject.members[0]) or "no prompts or padding"
         if deadline and time.monotonic() > deadline:
             still_open.append(described)
             continue

@@ -29,6 +29,7 @@ def with_its_settings(options: ScanOptions, run: SavedRun) -> ScanOptions:
     is_at_hand = looks_like_hub_name(run.base) or Path(run.base).is_dir()
     return options.replace(
         base=options.base or (run.base if is_at_hand else None),
+        group_column=options.group_column or run.group_column,
         task=run.task or options.task,
         preference_loss="orpo" if run.loss == "orpo" else None,
         beta=run.beta,

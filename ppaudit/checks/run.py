@@ -28,6 +28,9 @@ def _findings(subject: Subject, saved: SavedRun) -> Iterator[Finding]:
     if saved.unknown_share:
         message = f"Training ended before {saved.unknown_share:.0%} of its examples, and nothing shows which those are."
         yield blocker("members-not-trained-on", message, "Train for a whole epoch, or in the Trainer's usual order.")
+    if saved.continues_an_adapter:
+        message = "The run went on from an adapter that was trained before, on records that it doesn't hold."
+        yield blocker("members-missing", message, "Scan with all stages' records, and your script as --train-command.")
     if not (saved.loss_is_known or subject.origin.command):
         message = f"The run's loss is {saved.loss}, which the attacks and the references only come near."
         yield blocker("other-loss", message, "Give your script as --train-command, with the files that it trains on.")

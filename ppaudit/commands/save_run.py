@@ -12,9 +12,10 @@ import torch
 from safetensors import safe_open
 
 from ppaudit.formats.options import NO_COLUMN
-from ppaudit.formats.run import MEMBERS, NO_EVALUATION_SET, NON_MEMBERS, PERSON, RUN, SavedRun
+from ppaudit.formats.run import MEMBERS, NO_EVALUATION_SET, NON_MEMBERS, RUN, SavedRun
 from ppaudit.models.fingerprints import fingerprints, merged_rows
 from ppaudit.models.folder import locate
+from ppaudit.records.table import column_key
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import check_outside_models, check_writable, make_private_folder, path_error, write_files
 from ppaudit.runtime.progress import log
@@ -92,7 +93,7 @@ def _recorded(trainer: Any, records: Sequence[Any], group_column: str | None) ->
         for dataset, examples in parts:
             ids = {} if names_no_one else _ids(dataset, examples, records, group_column, tokenizer)
             tables[name] += [row | {key: ids[key][at] for key in ids} for at, row in enumerate(examples.rows)]
-    if group_column and not names_no_one and not any(PERSON in row for row in tables[MEMBERS]):
+    if group_column and not names_no_one and column_key(group_column) not in map(column_key, tables[MEMBERS][0]):
         raise InputError(
             f"save_run: the trainer's data set has no column '{group_column}'. Pass records=[...] that do."
         )
@@ -121,6 +122,8 @@ def _recorded(trainer: Any, records: Sequence[Any], group_column: str | None) ->
         merged_rows={} if _is_sharded(trainer) else merged_rows(network),
         recipe=recipe.recipe_of(trainer, len(trained.rows), epochs),
         **recipe.loss_of(trainer, is_encoder=is_encoder, is_preference=is_preference),
+        group_column=group_column,
+        continues_an_adapter=_continues_an_adapter(network),
         is_packed=is_packed,
         padding_side="left" if side == "left" else "right",
         lost_its_people=is_packed and not (records or names_no_one),
@@ -188,6 +191,11 @@ def _adapter_of(network: Any) -> dict[str, Any] | None:
     settings = configs.get("default") or next(iter(configs.values()))
     plain: dict[str, Any] = json.loads(json.dumps(settings.to_dict(), default=sorted))
     return plain | {"inference_mode": False}
+
+
+def _continues_an_adapter(network: Any) -> bool:
+    """TRL keeps the adapter as it found it, under the name "ref"."""
+    return any(weight.any() for name, weight in network.named_parameters() if ".lora_B.ref." in name)
 
 
 def _is_sharded(trainer: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,10 @@ from ppaudit.records.writing import encoded
 from ppaudit.runtime.errors import InputError, errors_of
 from ppaudit.runtime.files import check_writable, display_path, path_error, write_file
 
+_IDENTIFIER = re.compile(
+    r"(patient|customer|full|first|last|given|family|sur)?name|(tele)?phone(number)?|e?mail(address)?|dob|dateofbirth"
+    r"|birthdate|mrn|ssn"
+)
 _JSON = (".json", ".jsonl", ".ndjson")
 
 
@@ -35,7 +40,9 @@ def scrub_file(path: Path, out: Path, options: ScanOptions) -> Scrubbed:
         if token_columns(table):
             raise InputError("holds token ids, in which no name can be replaced. Name the file of the texts.")
         numbered = [Record("", row=number) for number in range(1, len(table.rows) + 1)]
-        file = with_identifiers(RecordFile(display_path(path), numbered, table, {}), options.identifier_columns)
+        obvious = [name for name in plain_cells(table) if _IDENTIFIER.fullmatch(column_key(name.rpartition(".")[2]))]
+        file = RecordFile(display_path(path), numbered, table, {})
+        file = with_identifiers(file, [*obvious, *options.identifier_columns])
         people = _people(table, options.group_column)
         rows = _as_in_the_file(source, table)
     tagger = open_tagger(options.tagger) if options.tagger else None

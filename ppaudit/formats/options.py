@@ -260,8 +260,6 @@ class ScanOptions(ModelOptions):
         stated["members"] = self.run / MEMBERS
         if (self.run / NON_MEMBERS).exists():
             stated["non_members"] = self.run / NON_MEMBERS
-        if self.person_column:
-            del stated["group_column"]
         return type(self)(**stated)
 
 

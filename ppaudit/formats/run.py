@@ -12,7 +12,6 @@ from ppaudit.runtime.text import read_json
 RUN = "run.json"
 MEMBERS = "train.parquet"
 NON_MEMBERS = "eval.parquet"
-PERSON = "person_id"  # their column that says whose a record is
 NO_EVALUATION_SET = (
     "The run has no evaluation set, so there are no non-members.",
     "Give the Trainer records of people whom it doesn't train on, as eval_dataset, and save the run again.",
@@ -37,6 +36,8 @@ class SavedRun(Settings):
     loss_is_known: bool = True  # references can train with it
     beta: float | None = Field(None, gt=0)
     scale: float | None = Field(None, gt=0)  # of an encoder's cosines
+    group_column: str | None = None  # of the examples, where it was named
+    continues_an_adapter: bool = False  # which an earlier training had changed
     is_packed: bool = False
     padding_side: Literal["left", "right"] = "right"
     lost_its_people: bool = False  # the trainer dropped every column that could have named them

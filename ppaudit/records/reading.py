@@ -153,7 +153,7 @@ def _of_texts(
     positions = _find_columns(seen, layout, given, expected, bool(chat))
     if layout.plain_text is read_conll and "label" in positions:
         table = by_sentence(table, positions["text"], positions["label"])
-    if layout.numeric_labels:
+    if layout.numeric_labels and "label" in positions:
         table = _with_decimal_points(table, positions["label"])
     records = _records(table, positions, layout, conversations(table, chat, ignored) if chat else None)
     return RecordFile(name, records, table, positions | chat, ignored=ignored)

@@ -16,6 +16,7 @@ from ppaudit.records.messages import ASSISTANT
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import IGNORED, Floats
 from ppaudit.targets.model import Model
+from ppaudit.tasks.answering import Answering
 from ppaudit.tasks.causal import EVERY_ANSWER, CausalLM
 from ppaudit.tasks.chat import GUESSES, SPELT_OUT, TEMPLATE, answers_of_a_text, first_form, unwritten_fields
 from ppaudit.tasks.embedding import Embedding
@@ -28,6 +29,7 @@ MOST_READINGS = 6
 _RECORDS = 16  # of each set
 _TOKENS = 512  # of each record
 _CLEARLY = 0.2  # nats a record, by which a later form must beat an earlier one
+_CLEARLY_A_TOKEN = 0.01
 _SHARE_OF_GAIN = 0.5  # what is learned of answers carries over to prompts, but only in part
 _END_GAIN = 0.5  # nats; a model that never met the end token expects it less than its base does
 
@@ -50,8 +52,10 @@ class Readings:
     def first(self) -> Task:
         """The one that training seems to have used. A guess never takes the place of the model's own template."""
         task = self.model.task
-        if not (isinstance(task, CausalLM) and self.records) or self.records[0].tokens:
+        if not self.records or self.records[0].tokens:
             return task
+        if not isinstance(task, CausalLM):
+            return self._with_padding(task) if self._says_left and not self._is_settled else task
         if task.form is None and self.records[0].turns:
             task = self._with_form(task)
         if self.model.manifest.is_of_our_training or isinstance(task, Preference):
@@ -103,6 +107,8 @@ class Readings:
             if not self.kind_is_named:  # such files also serve to tune on the chosen answers alone
                 yield replace(first.of_one_answer, loss_on="all")
             return
+        if self._says_left and self._minds_padding(first):
+            yield replace(first, padded_to=0 if first.padded_to else self._widths(first)[0])
         if not isinstance(first, CausalLM):
             return
         if self._stated_loss is None:
@@ -113,8 +119,6 @@ class Readings:
             other = replace(first, form=TEMPLATE if first.form == AS_WRITTEN else AS_WRITTEN)
             if self._contents(other) != self._contents(first):
                 yield other
-        if tokenizer.padding_side == "left" and not first.padded_to and position_table(self.model.network):
-            yield replace(first, padded_to=self._widths(first)[0])
 
     def _other_losses(self, first: CausalLM) -> Iterator[str | None]:
         """Those that score other tokens."""
@@ -181,27 +185,36 @@ class Readings:
             task = replace(task, loss_on="all" if learned_prompts else on_answers)
         return task
 
-    def _widths(self, task: CausalLM) -> list[int]:
+    @property
+    def _says_left(self) -> bool:
+        return bool(self.model.tokenizer.padding_side == "left")
+
+    def _minds_padding(self, task: Task) -> bool:
+        """Learned positions know a record only where it stood."""
+        is_one_sequence = not (task.has_several_rows or task.labels_are_text or isinstance(task, Answering))
+        return is_one_sequence and position_table(self.model.network) is not None
+
+    def _widths(self, task: Task) -> list[int]:
         """To which training may have padded on the left: its length, or the longest record of each batch."""
+        task = replace(task, padded_to=0)
         longest = max(len(example.ids) for example in task.encode(self.records, self.model.tokenizer, self.length))
         may_be_fixed = self.length <= 2 * longest or self.length < self.model.window
         return list(dict.fromkeys([self.length] * (may_be_fixed and self.length <= _TOKENS) + [longest]))
 
-    def _with_padding(self, task: CausalLM) -> CausalLM:
-        """Learned positions know a record only where it stood."""
+    def _with_padding(self, task: Task) -> Task:
         model = self.model
-        if not position_table(model.network):
+        if not self._minds_padding(task):
             return task
         readings = [task, *(replace(task, padded_to=width) for width in self._widths(task))]
         encoded = [reading.encode(self.records, model.tokenizer, self.length) for reading in readings]
         if not any(example.padding for examples in encoded for example in examples):
             return task
-        losses = np.array(
-            [read_outputs(model.network, task, each, self.device).utility_stats[:, 0] for each in encoded]
-        )
+        losses = np.array([read_outputs(model.network, task, each, self.device).loss for each in encoded])
+        if not task.predicts_next:  # the true reading makes a classifier surer of its wrong answers too
+            losses = np.sort(losses)[:, : -(-len(self.records) // 2)]
         best = losses.mean(axis=1).argmin()
         gains = losses[0] - losses[best]
-        return readings[best] if gains.mean() > max(_CLEARLY, 2 * gains.std() / np.sqrt(len(gains))) else task
+        return readings[best] if gains.mean() > max(_CLEARLY_A_TOKEN, 2 * gains.std() / np.sqrt(len(gains))) else task
 
 
 def _mean(rows: Sequence[Floats]) -> float:

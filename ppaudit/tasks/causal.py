@@ -1,7 +1,7 @@
 """Models that predict the next token: of a text, of a prompt's completion, or of a conversation."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,6 @@ class CausalLM(LanguageModel):
     form: str | None = None  # of a conversation; None: its `first_form`
     end_token: bool = False  # training put one after each record
     form_is_a_guess: bool = False
-    # Training padded records on the left to this length. It stays out of the digest by which `protect` resumes a run.
-    padded_to: int = field(default=0, compare=False)
 
     def can_end(self, tokenizer: Any) -> bool:
         """A chat template writes its own end tokens, and so do some tokenizers."""
@@ -55,9 +53,7 @@ class CausalLM(LanguageModel):
         parts.append(f"the loss on {scored}")
         if self.end_token:
             parts.append("an end token")
-        if self.padded_to:
-            parts.append(f"padding on the left to {self.padded_to} tokens")
-        return ", ".join(parts)
+        return ", ".join(filter(None, [*parts, super().reading(record)]))
 
     def _rendered(self, record: Record, tokenizer: Any) -> Rendered:
         if record.turns:
@@ -96,16 +92,7 @@ class CausalLM(LanguageModel):
             if scored:
                 scored = [(start, len(whole) if stop == len(text) else stop) for start, stop in scored]
             plain.append(Record(whole, label=scored, site=record.site))
-        examples = Task.encode_texts(task, plain, tokenizer, max_length, stride)
-        return [self._padded(example) for example in examples] if self.padded_to else examples
-
-    def _padded(self, example: Example) -> Example:
-        count = max(self.padded_to - len(example.ids), 0)
-        ids = np.pad(example.ids, (count, 0), constant_values=self.pad_id)
-        target = np.pad(example.target, (count, 0), constant_values=IGNORED)
-        return replace(
-            example, ids=ids, types=None, target=target, full_length=example.full_length + count, padding=count
-        )
+        return Task.encode_texts(task, plain, tokenizer, max_length, stride)
 
     def windows(self, records: Records, tokenizer: Any, max_length: int, stride: int | None) -> Iterator[list[Window]]:
         texts: Sequence[Sequence[str]] = [record.parts for record in records]

@@ -60,7 +60,12 @@ class Embedding(Task):
     name = "embedding"
     auto_class = "AutoModel"
     layout = Layout(
-        texts=("anchor", *Layout.texts), pairs=_PAIRS, labels=(), needs_pair=True, extra=("negative", *SCORES)
+        texts=("anchor", *Layout.texts),
+        pairs=_PAIRS,
+        labels=(),
+        needs_pair=True,
+        extra=("negative", *SCORES),
+        numeric_labels=True,
     )
     headline_metric = "recall_at_1"
     base_is_reference = True

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -41,6 +41,8 @@ class Task(ABC):
     classes: Classes
     pad_id: int
     pad_left: bool = False
+    # Training padded records on the left to this length. It stays out of the digest by which `protect` resumes a run.
+    padded_to: int = field(default=0, compare=False, kw_only=True)
 
     @classmethod
     def of(cls, config: Any, tokenizer: Any, classes: Classes) -> Self:
@@ -70,7 +72,7 @@ class Task(ABC):
 
     def reading(self, record: Record) -> str | None:
         """How such a record becomes tokens and targets, where there is a choice."""
-        return None
+        return f"padding on the left to {self.padded_to} tokens" if self.padded_to else None
 
     def with_targets(self, records: Records) -> list[Record]:
         """The records with labels in the task's own form, or an error that names the rows at fault."""
@@ -131,12 +133,21 @@ class Task(ABC):
             raise InputError(f"--stride {stride}: is over half of the {max_length} tokens that the model reads.")
         examples = []
         for record, windows in zip(records, self.windows(records, tokenizer, max_length, stride), strict=True):
-            first, *rest = (
-                Example(w.ids, w.types, self.target(record, w), w.full_length, record.site, (), self.predicts_next)
-                for w in windows
-            )
+            first, *rest = (self._example(record, window) for window in windows)
             examples.append(replace(first, rest=tuple(rest)) if rest else first)
         return examples
+
+    def _example(self, record: Record, window: Window) -> Example:
+        ids = window.ids
+        types = window.types
+        target = self.target(record, window)
+        padding = max(self.padded_to - len(ids), 0)
+        if padding:
+            ids = np.pad(ids, (padding, 0), constant_values=self.pad_id)
+            types = None if types is None else np.pad(types, (padding, 0))
+        if padding and self.labels_tokens:
+            target = np.pad(target, (padding, 0), constant_values=IGNORED)
+        return Example(ids, types, target, window.full_length + padding, record.site, (), self.predicts_next, padding)
 
     def windows(self, records: Records, tokenizer: Any, max_length: int, stride: int | None) -> Iterator[list[Window]]:
         settings = {"is_split_into_words": True} if self.reads_words else {}

@@ -114,16 +114,18 @@ REAL = re.compile(r"(?i)megan|chang|448812|594.6890|3/14/1961")
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.json", "a.parquet", "a.xlsx", "a.jsonl.gz"])
 def test_scrub_keeps_the_format_and_one_person_s_values_alike(name, cli):
-    table = pd.DataFrame(NOTES).assign(name=["Megan Chang", "Megan Chang", "Zork Vlim"])
+    table = pd.DataFrame(NOTES).assign(name=["Megan Chang", "Megan Chang", "Zork Vlim"], ward="Xq Zz")
+    if name.endswith(("xlsx", "parquet")):
+        table["dob"] = pd.to_datetime("1961-03-14")
     ending = name.split(".")[1]
     how = {"csv": {"sep": ";"}, "tsv": {"sep": "\t"}, "jsonl": {"orient": "records", "lines": True}}.get(ending, {})
     how = {"orient": "records"} if ending == "json" else how
     kind = {"tsv": "csv", "jsonl": "json", "xlsx": "excel"}.get(ending, ending)
     getattr(table, f"to_{kind}")(name, index=False, **how)
-    ran = cli("scrub", name, out=f"new-{name}", identifier_columns="name")
+    ran = cli("scrub", name, out=f"new-{name}", identifier_columns="ward")
     new = getattr(pd, f"read_{kind}")(f"new-{name}", **how)
     assert list(new) == list(table) and list(new.label) == list(table.label) and "of the kind phone" in ran.out
-    assert not REAL.search(new.to_csv() + ran.out) and "Zork" not in new.to_csv()
+    assert not REAL.search(new.to_csv() + ran.out) and not re.search("Zork|Xq Zz|1961-03-14", new.to_csv())
     first, last = new.name[0].split()
     phone = re.search(r"phone (\d{3})-(\d{4}), born \d/\d\d/\d{4}\.$", new.text[0])
     assert new.text[0].startswith(f"Patient: {first} {last} (MRN {new.mrn[0]})") and new.mrn[0] == new.mrn[1]

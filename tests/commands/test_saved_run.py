@@ -97,6 +97,7 @@ def test_a_plain_trainer_with_its_people_and_its_schedule(cli):
     assert not any(
         path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in (Path("run"), *Path("run").iterdir())
     )
+    assert "no column 'author'" in cli("scan", "model", run="run", group_column="author").err
     as_files = {"members": "run/train.parquet", "non_members": "run/eval.parquet", "base": "base", "references": 0}
     assert ppaudit.scan("model", **as_files).attack("loss").auc == report.attack("loss").auc
 
@@ -220,7 +221,7 @@ def test_trl_s_sft_trainer(packing):
             tokenizer.apply_chat_template(row["messages"], tokenize=False).strip(): row["mrn"] for row in sets[0]
         }
         saved = pd.read_parquet("run/train.parquet")
-        assert [by_text[tokenizer.decode(ids)] for ids in saved.input_ids] == list(saved.person_id)
+        assert [by_text[tokenizer.decode(ids)] for ids in saved.input_ids] == list(saved.mrn)
     assert assert_matched_without_search(public_base=True).people.members == 32
 
 

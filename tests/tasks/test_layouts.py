@@ -7,9 +7,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tokenizers
+import torch
 import transformers
 from chats import PLAIN, base_with, dialogues, written
-from world import descend, finding_ids
+from sklearn.metrics import roc_auc_score
+from world import CLASSES, build_base, descend, finding_ids, notes
 
 import ppaudit
 from ppaudit.formats.options import ScanOptions
@@ -245,3 +247,23 @@ def test_records_are_scored_at_the_positions_that_padding_gave_them(side):
     report = ppaudit.scan("model", members=members, non_members=others, base=base, max_length=32, references=0)
     assert ("padding on the left to 32" in report.data.reading) == (side == "left")
     assert report.attack("loss").auc.value > 0.95 and "length-conflict" not in finding_ids(report)
+
+
+def test_so_are_those_of_a_classifier():
+    base = build_base(Path("base"), "gpt2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base, padding_side="left")
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(base, id2label=dict(enumerate(CLASSES)))
+
+    def batch_of(rows):
+        inputs = tokenizer([row["text"] for row in rows], padding="max_length", max_length=40, return_tensors="pt")
+        return {**inputs, "labels": torch.tensor([CLASSES.index(row["label"]) for row in rows])}
+
+    sets = [notes(200, seed, noise=1) for seed in (0, 1)]
+    descend(network, sets[0], batch_of, 15, 5e-3).save_pretrained("model")
+    tokenizer.save_pretrained("model")
+    with torch.no_grad():
+        batch = batch_of(sets[0] + sets[1])
+        losses = torch.nn.functional.cross_entropy(network(**batch).logits, batch["labels"], reduction="none")
+    files = {"members": written("a.jsonl", sets[0]), "non_members": written("b.jsonl", sets[1]), "base": base}
+    report = ppaudit.scan("model", **files, max_length=40, references=0, access="api")
+    assert report.attack("loss").auc.value == pytest.approx(roc_auc_score([1] * 200 + [0] * 200, -losses), abs=0.005)

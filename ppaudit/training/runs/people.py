@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ppaudit.formats.run import PERSON
 from ppaudit.records.overlap import words
 from ppaudit.records.people import Cells, find_person_column, find_repeating_ids, plain_cells
 from ppaudit.records.record import strings_in
@@ -43,15 +42,13 @@ def _is_plain(name: str, cell: Any) -> bool:
 
 
 def id_columns(cells: Cells, named: str | None) -> dict[str, Sequence[str]]:
-    """The one that names people, under that name; or else any that may, for the scan to ask about."""
+    """The one that names people, or else one that may, for the scan to ask about."""
     if named:
         found = next((name for name in cells if column_key(name) == column_key(named)), None)
     else:
         found = find_person_column(cells, ())
-    if found:
-        return {PERSON: cells[found]}
-    doubtful = None if named else find_repeating_ids(cells, ("label", "labels"), cells.get("label", ()))
-    return {doubtful: cells[doubtful]} if doubtful else {}
+        found = found or find_repeating_ids(cells, ("label", "labels"), cells.get("label", ()))
+    return {found: cells[found]} if found else {}
 
 
 def matched_ids(texts: Sequence[str], records: Sequence[Any], named: str | None) -> dict[str, Sequence[str]]:
