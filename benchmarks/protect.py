@@ -1,6 +1,7 @@
 """What `ppaudit protect` hands over, what that costs, and how near attacks come to the proof."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ import torch
 from common import command, files_of, row, run_parts
 
 from ppaudit.defenses.dp.accounting import Budget
+from ppaudit.defenses.dp.heads.sums import NoisySums
 from ppaudit.defenses.dp.noise import Randomness
-from ppaudit.defenses.dp.noisy_head import NoisySums
 from ppaudit.defenses.protect.plan import make_plan
+from ppaudit.defenses.protect.trials import stand_in_stats
 from ppaudit.defenses.protect.usefulness import Evaluation
 from ppaudit.formats.options import ProtectOptions
 from ppaudit.formats.policy import Limits
@@ -22,6 +24,7 @@ from ppaudit.runtime.cache import Cache
 from ppaudit.stats.epsilon import mu_from_canaries
 from ppaudit.stats.roc import Roc
 from ppaudit.stats.tradeoff import proving_mu
+from ppaudit.training.recipe import Recipe
 
 
 def _runs(given: Any, name: str, **options: Any) -> None:
@@ -34,23 +37,38 @@ def _runs(given: Any, name: str, **options: Any) -> None:
     ways, best = report.protection.ways, max(report.attacks, key=lambda attack: attack.auc.value)
     row(name, "exit", status, report.basis, "seconds", seconds, "GB", memory, best.name, best.auc.value)
     row(name, report.protection.metric, *(cell for way in ways for cell in (way.name, way.utility.value)))
-    plan = make_plan(None, ProtectOptions(**options), Cache(cache))
+    _draws(given, name, **options)
+
+
+def _draws(given: Any, name: str, **options: Any) -> None:
+    """With the vectors that the last whole command left in the cache."""
+    plan = make_plan(None, ProtectOptions(**options), Cache.at(given.work / "protect-cache"))
     evaluation = Evaluation.of(plan)
-    figures = [ways[0].utility.value]
-    for _ in range(given.runs - 1):
-        stats = evaluation.stats_of_network(plan.noisy_training.release(name).network)
-        figures.append(evaluation.summed_up(stats, plan.task).headline.value)
-    row(name, "median", np.median(figures), "of", *figures)
+    draws = [plan.task.utility(stand_in_stats(evaluation, plan.mu, name)) for _ in range(given.runs)]
+    for metric in draws[0]:
+        figures = [draw[metric] for draw in draws]
+        row(name, metric, "median", np.median(figures), "of", *figures)
 
 
 def banking(given: Any) -> None:
-    _runs(given, "banking", **files_of(given.data, "banking"))
-
-
-def banking_with_proxy(given: Any) -> None:
+    files = files_of(given.data, "banking")
     texts = pd.read_csv(given.data / "banking/population.csv")[["text"]]
     texts.to_csv(proxy := given.work / "unlabelled.csv", index=False)
-    _runs(given, "banking-proxy", **files_of(given.data, "banking"), proxy=proxy)
+    _runs(given, "banking-proxy", **files, proxy=proxy)
+    _draws(given, "banking", **files)
+
+
+def entities(given: Any) -> None:
+    """The first 1,000 sentences of `dev`, less any that are in `train`, are the proxy. The next 1,000 are held out."""
+    train, dev = ((given.data / f"entities/{name}.tsv").read_text().strip().split("\n\n") for name in ("train", "dev"))
+    public = [" ".join(line.split("\t")[0] for line in each.splitlines()) for each in dev[:1000] if each not in train]
+    (proxy := given.work / "sentences.txt").write_text("\n".join(public))
+    (unseen := given.work / "unseen.tsv").write_text("\n\n".join(dev[1000:2000]))
+    for count, measure in ((len(train), _runs), (600, _draws)):
+        (members := given.work / f"tagged-{count}.tsv").write_text("\n\n".join(train[:count]))
+        options = {"members": members, "non_members": unseen, "task": "token-classification"}
+        measure(given, f"entities-{count}-proxy", **options, proxy=proxy)
+        _draws(given, f"entities-{count}", **options)
 
 
 def abstracts(given: Any) -> None:
@@ -58,11 +76,12 @@ def abstracts(given: Any) -> None:
 
 
 def note_sections(given: Any) -> None:
-    """Some sections are rare, so the list of them is declared."""
-    files = files_of(given.data, "note-sections")
-    names = sorted(set(pd.concat(map(pd.read_csv, files.values())).label))
-    (labels := given.work / "sections.txt").write_text("\n".join(names))
-    _runs(given, "note-sections", **files, labels=labels)
+    """Also as if every four notes in a row were one patient's."""
+    options = files_of(given.data, "note-sections") | {"labels": given.data / "note-sections/labels.csv"}
+    _runs(given, "note-sections", **options)
+    notes = pd.read_csv(options["members"], keep_default_na=False)
+    notes.assign(patient_id=notes.index // 4).to_csv(members := given.work / "four-notes.csv", index=False)
+    _draws(given, "four notes a patient", **options | {"members": members})
 
 
 def question_pairs(given: Any) -> None:
@@ -73,18 +92,42 @@ def question_pairs(given: Any) -> None:
     _runs(given, "question-pairs", **files, group_column="question", max_records=500)
 
 
-def _as_texts(source: Path, target: Path) -> Path:
-    turns = (json.loads(line)["messages"] for line in source.read_text().splitlines())
-    pd.DataFrame({"text": ["\n".join(turn["content"] for turn in each) for each in turns]}).to_csv(target, index=False)
-    return target
-
-
 def dialogues(given: Any) -> None:
-    files = {
-        side: _as_texts(given.data / f"dialogues/{name}.jsonl", given.work / f"protect-dialogues-{name}.csv")
-        for side, name in (("members", "train"), ("non_members", "holdout"))
-    }
-    _runs(given, "dialogues", **files, task="causal-lm", base="distilbert/distilgpt2", max_length=48, max_records=100)
+    """The share of plain fine-tuning's gain in loss that is kept. The proxy is 200 other visits."""
+    train, holdout = (_as_texts(given.data / f"dialogues/{name}.jsonl") for name in ("train", "holdout"))
+    files = {}
+    for role, texts in (("members", train), ("non_members", holdout[:200]), ("proxy", holdout[-200:])):
+        files[role] = given.work / f"protect-dialogues-{role}.csv"
+        pd.DataFrame({"text": texts}).to_csv(files[role], index=False)
+    options = files | {"task": "causal-lm", "base": "distilbert/distilgpt2", "max_length": 32}
+    cache = Cache.at(given.work / "protect-dialogues-cache")
+    alone = make_plan(None, ProtectOptions(**options | {"proxy": None}), cache)
+    helped = make_plan(None, ProtectOptions(**options), cache)
+    evaluation = Evaluation.of(alone)
+
+    def loss_of(network: Any) -> float:
+        return math.log(evaluation.of_network(network).headline.value)
+
+    training = alone.noisy_training.training
+    plain = training.fresh_network()
+    before = loss_of(plain)
+    training.fit(plain, training.examples, Recipe(epochs=2, learning_rate=1e-4, batch_size=8))
+    after = loss_of(plain)
+    row("perplexity of the base, and after plain fine-tuning", math.exp(before), math.exp(after))
+
+    def show(name: str, network: Any) -> None:
+        loss = loss_of(network)
+        row(name, "perplexity", math.exp(loss), "share of the gain", (before - loss) / (before - after))
+
+    show(*helped.provider.without_records(helped.noisy_training.training))
+    for budget, changes in (("a proof", {}), ("ε = 8", {"mu": None, "epsilon": 8})):
+        for name, plan in (("no proxy", alone), ("the proxy", helped)):
+            show(f"{budget}, {name}", plan.provider.replace(**changes).train(plan.noisy_training.training).network)
+
+
+def _as_texts(source: Path) -> list[str]:
+    turns = (json.loads(line)["messages"] for line in source.read_text().splitlines())
+    return ["\n".join(turn["content"] for turn in each) for each in turns]
 
 
 def worst_case(given: Any) -> None:
@@ -105,5 +148,5 @@ def worst_case(given: Any) -> None:
 
 
 if __name__ == "__main__":
-    parts = (banking, banking_with_proxy, abstracts, note_sections, question_pairs, dialogues, worst_case)
+    parts = (banking, entities, abstracts, note_sections, question_pairs, dialogues, worst_case)
     run_parts(__doc__, *parts, runs=5)

@@ -2,8 +2,9 @@
 
 from ppaudit.api.provider import Provider
 from ppaudit.defenses.dp.distill import Distill
-from ppaudit.defenses.dp.head import PrivateHead
+from ppaudit.defenses.dp.heads.provider import PrivateHead
 from ppaudit.defenses.dp.provider import Private
+from ppaudit.defenses.dp.subspace.provider import PrivateSubspace
 from ppaudit.defenses.federated.client_dp import ClientPrivate
 from ppaudit.defenses.federated.fedavg import FedAvg
 from ppaudit.defenses.federated.fedmed import FedMed
@@ -23,6 +24,7 @@ _BUILT_IN = (
     Graft,
     Private,
     PrivateHead,
+    PrivateSubspace,
     Distill,
     FedAvg,
     FedMed,

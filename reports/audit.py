@@ -21,7 +21,7 @@ from ppaudit.reports.page import (
     number,
     percent,
 )
-from ppaudit.reports.protection import ways_of_sharing
+from ppaudit.reports.protection import recall_by_class, ways_of_sharing
 from ppaudit.reports.summary import summary_of
 from ppaudit.verdict.standing import standing_proof
 
@@ -44,6 +44,7 @@ def audit_page(report: Report) -> Page:
     sections = [
         Section("Before and after hardening", _hardening(report), brief=True),
         Section("Usefulness against risk", ways_of_sharing(report.protection, report.limits), brief=True),
+        Section("What each class keeps", recall_by_class(report.protection)),
         Section("What the guarantee allows", _proof(report), brief=True),
         Section("Membership attacks", _attacks(report), brief=True),
         Section("Checks", _checks(report), brief=report.verdict == "pass" and not report.protection),
@@ -83,7 +84,10 @@ def _proof(report: Report) -> Blocks:
         mark = MARKS["under"] if held else Mark("not proved", "plain")
         rows.append([unit, mark, f"{bound.auc:.3f}", f"{bound.tpr:.1%}", mu])
     table = Grid(["For", "Limits", "AUC, at most", "Found at 1% false alarms, at most", "μ"], rows)
-    blocks: Blocks = ["No attack, known or future, can exceed these figures. They follow from the noise alone.", table]
+    said = "No attack, known or future, can exceed these figures. They follow from the noise alone."
+    if report.basis != "proof":
+        said += " The verdict doesn't rest on them, but on the attacks."
+    blocks: Blocks = [said, table]
     return blocks if set(proof.rests_on) <= set(report.reasons) else [*blocks, "They rest on this:", *proof.rests_on]
 
 

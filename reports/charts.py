@@ -139,7 +139,7 @@ def ways(protection: Protection, limit: float) -> str:
     for way in (way for way in protection.ways if way.auc is None):
         plot.axhline(way.utility.value, ls=":", color=_BY_KIND[way.kind][0], label=f"{_label(way.name)}, risk unknown")
     plot.axvline(limit, ls="--", color="#555", lw=1, label="AUC limit")
-    plot.set(xlabel="Risk: AUC, as proved or, for the original, as measured")
+    plot.set(xlabel="Risk: AUC, as proved or, without a proof, as measured")
     plot.set(ylabel=f"Usefulness: {metric_name(protection.metric)}")
     plot.grid(color="#eceef1")
     figure.legend(loc="outside right upper", frameon=False, fontsize=9)

@@ -9,6 +9,7 @@ from ppaudit.formats.report import ESTIMATE, READ_BACK, WORST_OFF, AttackResult,
 from ppaudit.reports.kinds import tests_by_kind
 from ppaudit.reports.limits_tick import has_open_attack, status_of_limits
 from ppaudit.reports.page import Crowd, Question, Risk, Summary, Tick, Verbatim
+from ppaudit.reports.protection import cost_of
 from ppaudit.verdict.judgement import Cause, judge
 from ppaudit.verdict.standing import CLEARED, counts_releases, exceeds_a_limit, standing_proof
 
@@ -29,6 +30,8 @@ def summary_of(report: Report) -> Summary:
         "How sure is that?": _how_sure(report),
         "What next?": _what_next(report),
     }
+    if report.protection:
+        questions = {"What did the protection cost?": cost_of(report.protection)} | questions
     release = report.release
     whom = "the model itself" if report.access == "weights" else "only the model's answers"
     stated = {"Data": release.data, "Recipient": release.recipient, "Purpose": release.purpose}
@@ -224,6 +227,8 @@ def _how_sure(report: Report) -> Iterator[str]:
     elif report.verdict == "pass":
         chance = f"Allowing for chance, the figure may be up to {own.at_most} in 100."
         yield f"Fairly sure, but it is no guarantee. It rests on {tried}. {chance} Future attacks may do better."
+        if report.has_loose_guarantee and report.privacy:
+            yield f"Its noise (ε = {report.privacy.claimed_epsilon:g}) is too little to prove that the limits hold."
     elif has_open_attack(report):
         yield f"Too close to call. On {size:,} records, chance alone could put the figures on either side of a limit."
     further = " and ".join(_open_limits(report))
@@ -246,7 +251,7 @@ def _how_sure(report: Report) -> Iterator[str]:
 def _steps_to_release(report: Report) -> Iterator[str]:
     if any(by_person_caveat(report)):
         yield "If people have several records each, first ask for a pass by person."
-    if _proved(report):
+    if _proved(report) or report.has_loose_guarantee:
         unlisted = ", but for those in the ledger" if counts_releases(report) else ""
         yield f"Confirm that no other model of these records was or will be shared{unlisted}."
     yield "Have your team confirm, with `ppaudit verify`, that the model is still the one audited."

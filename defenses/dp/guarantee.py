@@ -24,6 +24,7 @@ def as_stated(made: Guarantee | None, provider: Provider, inputs: TrainingInputs
     public = ["the base model", "the settings"]
     if not inputs.factory.task.classes.unnamed:
         public.append("the class names")
+    public += provider.further_public_parts
     if provider.needs_public:
         public.append("the proxy texts")
     if provider.trains_by_site:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from ppaudit.api.provider import Provider, Training
+from ppaudit.api.provider import Examples, Provider, Training
 
 if TYPE_CHECKING:
     from ppaudit.formats.options import TrainOptions
     from ppaudit.records.labels import Classes
+    from ppaudit.runtime.arrays import Floats
     from ppaudit.training.inputs import TrainingInputs
 
 Epsilon = Annotated[float | None, Field(gt=0, le=100, description="The privacy budget ε; lower is more private.")]
@@ -49,6 +50,10 @@ class Provable(Provider):
         """What it starts from, given the user's `--base`, `--encoder` and classes."""
         raise NotImplementedError
 
+    def quick_encoder(self, options: TrainOptions) -> str | None:
+        """A smaller one than the usual, for a short time budget."""
+        return None
+
     def within_steps(self, steps: int) -> Self:
         """For a time budget. One that `trains_quickly` isn't asked."""
         raise NotImplementedError
@@ -62,6 +67,12 @@ class Provable(Provider):
         examples = [training.examples[row] for row in rows]
         records = [training.records[row] for row in rows]
         return self.train(replace(training, examples=examples, records=records)).network
+
+    def utility_stats(self, training: Training, network: Any, examples: Examples) -> Floats:
+        """Each example's part of the task's metrics, under a network that this provider made."""
+        from ppaudit.tasks.scoring import read_outputs
+
+        return read_outputs(network, training.task, examples, training.device).utility_stats
 
     def without_records(self, training: Training) -> tuple[str, Any] | None:
         """The best network that takes no private record, with its name. None where that would only guess."""

@@ -7,15 +7,20 @@ from typing import Any
 from ppaudit.api.provider import Provider
 from ppaudit.defenses.dp.sgd import NO_GUARANTEE_IN_BATCH
 from ppaudit.formats.manifest import MANIFEST
+from ppaudit.formats.options import TrainOptions
 from ppaudit.models.configs import load_config
 from ppaudit.models.publicity import START_AGAIN, base_origin, not_known_public
+from ppaudit.records.class_list import read_class_list
 from ppaudit.records.overlap import text_key
+from ppaudit.records.public import quotations
 from ppaudit.records.reading import rows_named
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.files import path_error
 from ppaudit.targets.base_knowledge import how_base_knows
 from ppaudit.tasks.factory import ModelFactory
 from ppaudit.tasks.task import Task
+from ppaudit.training.inputs import TrainingInputs
 
 FEWEST_HOLDERS = 5  # of a class whose name is taken from the records
 
@@ -50,6 +55,21 @@ def check_public_base(
     knows = how_base_knows(factory, tokenizer, members, unseen, device) if origin == "declared" else None
     if knows:
         raise InputError(f"{knows} {START_AGAIN}")
+
+
+def public_descriptions(inputs: TrainingInputs, options: TrainOptions) -> tuple[tuple[str, ...], ...]:
+    """Of each class, from --labels. They ship in the manifest, so none may be taken from a private record."""
+    if options.labels is None:
+        return ()
+    texts = read_class_list(options.labels).texts_of(inputs.factory.task.classes)
+    named = [
+        (name, text) for name, each in zip(inputs.factory.task.classes.names, texts, strict=False) for text in each
+    ]
+    copied = [named[at][0] for at in quotations([text for _, text in named], inputs.members)]
+    if copied:
+        problem = f"a description or example of '{copied[0]}' is taken from a private record. Write a public one."
+        raise path_error(options.labels, problem, "--labels")
+    return texts
 
 
 def _rare_classes(task: Task, members: Sequence[Record]) -> Iterator[str]:

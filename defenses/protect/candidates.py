@@ -29,6 +29,7 @@ from ppaudit.targets.model import Model, open_model
 from ppaudit.training.pace import training_seconds
 
 STUDENT = "distilled"
+LOOSE_EPSILON = 8.0
 _SHARE_FOR_STUDENT = 0.25  # of the time
 
 
@@ -60,10 +61,24 @@ class Choice(NamedTuple):
 
 
 def private_model(plan: Plan, models: Path) -> Candidate:
+    return _trained(plan, models / plan.name)
+
+
+def loose_name(plan: Plan) -> str:
+    return f"{plan.name}-epsilon-{LOOSE_EPSILON:g}"
+
+
+def loose_model(plan: Plan, models: Path) -> Candidate:
+    """Trained alike, with too little noise for a proof."""
+    return _trained(
+        plan.with_provider(plan.provider.replace(mu=None, epsilon=LOOSE_EPSILON)), models / loose_name(plan)
+    )
+
+
+def _trained(plan: Plan, folder: Path) -> Candidate:
     """One from an earlier run is kept: a second draw of the noise would spend the budget again."""
-    folder = models / plan.name
     if not folder.exists():
-        plan.noisy_training.save(plan.noisy_training.release(f"Training {plan.name}"), folder)
+        plan.noisy_training.save(plan.noisy_training.release(f"Training {folder.name}"), folder)
     return Candidate.at(folder, plan.noisy_training.inputs.factory.base.address)
 
 

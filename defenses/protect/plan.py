@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ppaudit.defenses.dp.distill import Distill
-from ppaudit.defenses.dp.head import PrivateHead
+from ppaudit.defenses.dp.heads.provider import PrivateHead
 from ppaudit.defenses.dp.provable import Provable
 from ppaudit.defenses.dp.provider import Private
 from ppaudit.defenses.dp.public_parts import check_public_base
+from ppaudit.defenses.dp.subspace.provider import PrivateSubspace
 from ppaudit.defenses.preparation import Prepared, prepare, read_proxy
+from ppaudit.formats.manifest import Manifest
 from ppaudit.formats.options import ModelOptions, ProtectOptions, TrainOptions
 from ppaudit.models.publicity import base_origin, not_known_public
 from ppaudit.records.audit_set import MIN_RECORDS, draw_audit_set, sample_by_person, strangers
-from ppaudit.records.labels import Classes, read_classes
+from ppaudit.records.class_list import read_class_list
+from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Columns, read_records
 from ppaudit.records.record import Record
 from ppaudit.runtime.cache import Cache
@@ -28,7 +31,7 @@ from ppaudit.tasks.task import Task
 from ppaudit.training.inputs import TrainingInputs, from_base, read_members, with_targets
 from ppaudit.training.pace import scoring_seconds
 
-PROVIDERS: tuple[type[Provable], ...] = (PrivateHead, Private)  # the first that can do the task is taken
+PROVIDERS: tuple[type[Provable], ...] = (PrivateHead, PrivateSubspace, Private)  # the first that can is taken
 USUAL_MINUTES = 10.0  # for all that is optional, where no --time-budget is given
 _SHARE_FOR_TRAINING = 0.5  # of a time budget
 _PASSES_A_STEP = 3.0  # the forward passes that a step of DP-SGD is worth
@@ -67,17 +70,24 @@ class Plan:
         """Of the private model."""
         return self.provider.candidate_name
 
+    def with_provider(self, provider: Provable) -> "Plan":
+        return replace(self, noisy_training=replace(self.noisy_training, provider=provider))
+
     @property
     def budget_seconds(self) -> float:
         return 60 * (self.options.time_budget or USUAL_MINUTES)
 
 
-def make_plan(original: Model | None, options: ProtectOptions, cache: Cache) -> Plan:
+def make_plan(original: Model | None, options: ProtectOptions, cache: Cache, resumed: Sequence[Manifest] = ()) -> Plan:
+    """`resumed` are the manifests of the models that an earlier run left in --out, whose defaults then hold."""
     # Gaussian guarantees add up in μ², so each of n releases gets 1/√n of the μ that proves the limits.
     mu = proving_mu(options.limits) / math.sqrt(options.releases)
     train_options = _train_options(original, options)
-    provider = next(kind for kind in PROVIDERS if kind.can_do(str(train_options.task))).as_candidate(mu)
-    inputs = provider.candidate_inputs(train_options, options.encoder, _classes(original, options))
+    able = [kind for kind in PROVIDERS if kind.can_do(str(train_options.task))]
+    begun = [kind for kind in able if any(manifest.provider == kind.name for manifest in resumed)]
+    provider = (begun or able)[0].as_candidate(mu)
+    encoder = _encoder(provider, options, train_options, resumed)
+    inputs = provider.candidate_inputs(train_options, encoder, _classes(original, options))
     _refuse_original_as_base(inputs, original)
     held_out = _held_out(inputs, options)
 
@@ -90,6 +100,7 @@ def make_plan(original: Model | None, options: ProtectOptions, cache: Cache) -> 
     plan = Plan(options, mu, private, original, held_out, unseen if len(unseen) >= MIN_RECORDS else [])
     plan = _with_student(_within_time_budget(plan))
     _check_min_utility(plan)
+    _check_min_recall(plan)
     return plan
 
 
@@ -105,12 +116,23 @@ def _train_options(original: Model | None, options: ProtectOptions) -> TrainOpti
     return TrainOptions(**shared)
 
 
+def _encoder(
+    provider: Provable, options: ProtectOptions, train_options: TrainOptions, resumed: Sequence[Manifest]
+) -> str | None:
+    """None for the provider's usual one."""
+    if options.encoder or not provider.default_base:
+        return options.encoder
+    for manifest in resumed:
+        if manifest.provider == provider.name and "/" in (manifest.base or ""):  # a hub name
+            return manifest.base
+    is_hurried = options.time_budget is not None and options.time_budget < USUAL_MINUTES
+    return provider.quick_encoder(train_options) if is_hurried else None
+
+
 def _classes(original: Model | None, options: ProtectOptions) -> Classes | None:
-    """The original's, in its order, so that the new model can stand in for it."""
-    if options.labels:
-        return read_classes(options.labels)
+    """The original's, in its order, so that the new model can stand in for it. It was opened with any --labels."""
     if original is None:
-        return None
+        return read_class_list(options.labels).classes if options.labels else None
     is_language_model = original.task.base_is_reference
     return None if is_language_model or original.task.name == "question-answering" else original.task.classes
 
@@ -151,7 +173,7 @@ def _within_time_budget(plan: Plan) -> Plan:
     steps = int(plan.budget_seconds * _SHARE_FOR_TRAINING / trainings / step_seconds(plan.noisy_training))
     if steps < 2:
         raise InputError("--time-budget: leaves no room for two steps of training. Raise it, or lower --max-length.")
-    return replace(plan, noisy_training=replace(plan.noisy_training, provider=plan.provider.within_steps(steps)))
+    return plan.with_provider(plan.provider.within_steps(steps))
 
 
 def step_seconds(private: Prepared) -> float:
@@ -196,3 +218,11 @@ def _check_min_utility(plan: Plan) -> None:
     if is_impossible:
         meaning = "the most perplexity, which is over 1" if is_perplexity else f"{metric} as a fraction"
         raise InputError(f"--min-utility {least:g}: is {meaning}. For 70%, write 0.7.")
+
+
+def _check_min_recall(plan: Plan) -> None:
+    known = plan.task.recalled_classes
+    unknown = [name for name in plan.options.min_recall if name not in known]
+    if unknown:
+        listed = f"Use one of {', '.join(known[:8])}{', ...' * (len(known) > 8)}." if known else "This task has none."
+        raise InputError(f"[min_recall]: '{unknown[0]}' is no class or type of entity. {listed}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppaudit.defenses.protect.candidates import Candidate, for_lack_of_time
+from ppaudit.defenses.protect.candidates import STUDENT, Candidate, for_lack_of_time
 from ppaudit.defenses.protect.plan import step_seconds
 from ppaudit.defenses.protect.usefulness import Evaluation, Usefulness
 from ppaudit.formats.report import Skipped, Way
@@ -16,7 +16,6 @@ from ppaudit.models.batch import at_rows
 from ppaudit.runtime.arrays import Floats
 from ppaudit.runtime.cache import Cache, code_version, content_key
 from ppaudit.stats.tradeoff import MOST_MU, gaussian_limits
-from ppaudit.tasks.scoring import read_outputs
 
 _LOOSER = (2, 4)  # times the plan's μ
 _SHARE_OF_TIME = 0.25  # for the looser models together
@@ -34,7 +33,9 @@ class Trials:
         """Its own on unseen records. Without those there is no student, and stand-ins speak for the private model."""
         if self.evaluation.folds:
             return self._usefulness_at(self.evaluation.plan.mu, "Training a stand-in")
-        return self.evaluation.of_model(candidate.model)
+        if candidate.name == STUDENT:
+            return self.evaluation.of_model(candidate.model)
+        return self.evaluation.of_network(candidate.model.network)
 
     def looser(self) -> Iterator[Way | Skipped]:
         """What looser limits would give, as rows of the report's table."""
@@ -56,22 +57,23 @@ class Trials:
     def _usefulness_at(self, mu: float, title: str) -> Usefulness:
         stored = self.cache.get("trial", self._key(mu))
         if stored is None:
-            stored = {"stats": self._train_and_measure(mu, title)}
+            stored = {"stats": stand_in_stats(self.evaluation, mu, title)}
             self.cache.put("trial", self._key(mu), stored)
         return self.evaluation.summed_up(stored["stats"], self.evaluation.plan.task)
 
     def _key(self, mu: float) -> str:
         return content_key(self.private_model.weights_digest, self.evaluation.records, mu, code_version())
 
-    def _train_and_measure(self, mu: float, title: str) -> Floats:
-        plan = self.evaluation.plan
-        provider = plan.provider.replace(mu=mu)
-        with plan.noisy_training.shown_as(title) as training:
-            if not self.evaluation.folds:
-                return self.evaluation.stats_of_network(provider.train(training).network)
-            stats = []
-            for fold in self.evaluation.folds:
-                network = provider.stand_in(training, left_out=set(fold))
-                left_out = at_rows(training.examples, fold)
-                stats.append(read_outputs(network, training.task, left_out, training.device).utility_stats)
-        return np.concatenate(stats)
+
+def stand_in_stats(evaluation: Evaluation, mu: float, title: str) -> Floats:
+    """Each evaluated record's part of the metrics, under a model with this budget that didn't see it."""
+    plan = evaluation.plan
+    provider = plan.provider.replace(mu=mu)
+    with plan.noisy_training.shown_as(title) as training:
+        if not evaluation.folds:
+            return evaluation.stats_of_network(provider.train(training).network)
+        stats = []
+        for fold in evaluation.folds:
+            network = provider.stand_in(training, left_out=set(fold))
+            stats.append(provider.utility_stats(training, network, at_rows(training.examples, fold)))
+    return np.concatenate(stats)

@@ -1,6 +1,7 @@
 """How useful a model is, on people whom it never saw. On those whom it knows, even a private model does better."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ppaudit.defenses.dp.units import units_of
 from ppaudit.defenses.protect.plan import Plan
 from ppaudit.formats.report import Interval
+from ppaudit.models.batch import Examples
 from ppaudit.records.audit_set import clusters_of
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import Floats
@@ -27,6 +29,11 @@ class Usefulness:
     majority_baseline: dict[str, float]  # what always giving the commonest answer gets
     headline: Interval  # the task's main metric
     draws: Floats  # bootstrap values of that. All models get the same resamples, so their draws pair up.
+    found: dict[str, tuple[int, int]]  # by class: how many the model found, and how many there are
+
+    def recall(self, name: str) -> float | None:
+        some, every = self.found.get(name, (0, 0))
+        return some / every if every else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,16 +74,19 @@ class Evaluation:
 
     def stats_of_network(self, network: Any) -> Floats:
         """Each record's part of the metrics, for a network with the private model's base and tokenizer."""
-        inputs = self.plan.noisy_training.inputs
-        examples = self.plan.task.encode(self.records, inputs.tokenizer, inputs.max_length)
-        return read_outputs(network, self.plan.task, examples, self._device).utility_stats
+        return self.plan.provider.utility_stats(self.plan.noisy_training.training, network, self._examples)
+
+    def of_network(self, network: Any) -> Usefulness:
+        return self.summed_up(self.stats_of_network(network), self.plan.task)
 
     def summed_up(self, stats: Floats, task: Task) -> Usefulness:
         """From each record's part to the metrics, with intervals that resample whole people."""
         people = clusters_of(self.records)
         figures, draws = bootstrap(lambda rows: task.utility(stats[rows]), people, self.plan.options.seed)
         metric = task.headline_metric
-        return Usefulness(figures, task.baseline(stats, stats), figures[metric], draws[metric])
+        return Usefulness(
+            figures, task.baseline(stats, stats), figures[metric], draws[metric], task.found_by_class(stats)
+        )
 
     def baselines(self) -> dict[str, Usefulness]:
         """By name, of the best model that takes no private record, if there is one. A release must beat it."""
@@ -84,7 +94,13 @@ class Evaluation:
         if found is None:
             return {}
         name, network = found
-        return {name: self.summed_up(self.stats_of_network(network), self.plan.task)}
+        return {name: self.of_network(network)}
+
+    @cached_property
+    def _examples(self) -> Examples:
+        inputs = self.plan.noisy_training.inputs
+        examples = self.plan.task.encode(self.records, inputs.tokenizer, inputs.max_length)
+        return inputs.factory.with_base_fit(examples, self._device)
 
     @property
     def _device(self) -> str:

@@ -172,6 +172,11 @@ class Provider(Recipe):
         return False
 
     @property
+    def further_public_parts(self) -> list[str]:
+        """What else it reads without noise, besides the base, its settings, the class names and any proxy."""
+        return []
+
+    @property
     def stated_delta(self) -> float | None:
         """The δ that the user chose, if any."""
         return self.model_dump().get("delta")

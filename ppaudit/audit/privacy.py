@@ -19,7 +19,8 @@ from ppaudit.stats.epsilon import epsilon_from_canaries, epsilon_from_curves, mu
 _USUAL_DELTA = 1e-5  # for canaries in a model that claims none
 
 
-def privacy_of(lab: ScanLab) -> Privacy | None:
+def privacy_of(lab: ScanLab, *, quick: bool = False) -> Privacy | None:
+    """A `quick` look, from which only a fail is believed, doesn't measure the noise."""
     subject = lab.subject
     claim = subject.model.manifest.privacy
     if claim is None and subject.origin.canaries is None:
@@ -43,7 +44,7 @@ def privacy_of(lab: ScanLab) -> Privacy | None:
         lower_bound=lower_bounds.get(source, 0.0),
         lower_bound_from=source,
         mu_lower_bound=mu,
-        noise=_noise(subject, lab.cache),
+        noise=None if quick else _noise(subject, lab.cache),
     )
 
 

@@ -60,7 +60,9 @@ def measure(
     )
     results = _with_utility(subject, results, cache, quick=trained.pending)
     lab = ScanLab(subject, results, cache, deadline, trained.trainer)
-    return replace(with_threats(results, lab, only_quick=trained.pending), privacy=privacy_of(lab))
+    return replace(
+        with_threats(results, lab, only_quick=trained.pending), privacy=privacy_of(lab, quick=trained.pending)
+    )
 
 
 def measure_alone(subject: Subject, cache: Cache, deadline: float | None) -> Measured:

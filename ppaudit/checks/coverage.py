@@ -40,9 +40,6 @@ def run(subject: Subject, results: Results) -> Answer:
             f"The model has no chat template, so the records were put in the form '{task.form}', which is a guess."
         )
         return Answer.blocked("guessed-form", message, _SAY_IT)
-    if subject.data.open_readings and all(attack.status == "under" for attack in results.attacks):
-        message = f"Training may as well have read the records with {subject.data.open_readings[0]}."
-        return Answer.blocked("open-reading", f"{message} The limits aren't shown to hold for that.", _SAY_IT)
     unlabelled = sum(file.unlabelled / file.rows for file in subject.data.files if file.role == "members")
     if unlabelled > limits.tpr and subject.model.manifest.records != len(subject.members):
         message = f"{unlabelled:.0%} of the members' rows have no agreed label, so they weren't audited."
@@ -56,6 +53,9 @@ def run(subject: Subject, results: Results) -> Answer:
         return Answer.blocked(
             "nothing-scored", message, "Pass the --max-length of training, or leave such records out."
         )
+    if subject.data.open_readings and all(attack.status == "under" for attack in results.attacks):
+        message = f"Training may as well have read the records with {subject.data.open_readings[0]}."
+        return Answer.blocked("open-reading", f"{message} The limits aren't shown to hold for that.", _SAY_IT)
     margin = results.evidence.target.outputs.margin
     classes = results.evidence.classes
     groups = [margin] if classes is None else [margin[classes == label] for label in np.unique(classes)]

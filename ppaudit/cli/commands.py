@@ -15,6 +15,7 @@ from ppaudit.formats.report import Comparison, Report
 from ppaudit.formats.stored import read_any_report, read_report, report_file
 from ppaudit.reports import renderings
 from ppaudit.runtime import VERSION
+from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import check_outside_models
 
 _group = partial(
@@ -34,6 +35,7 @@ app = _group(context_settings={"help_option_names": ["-h", "--help"]}, epilog=ex
 train_app = _group(help="Train a model to share.", epilog=example(_TRAIN_EXAMPLE))
 app.add_typer(train_app, name="train")
 
+_ONLY_A_FORECAST = "These figures are confidential. No model was kept, and no budget was spent."
 _MIN_RECORDS = typer.Option(min=1, metavar="K", help="Reset tokens in fewer records.  [default: chosen]")
 Model = Annotated[str, typer.Argument(help="A model folder, a hub name, or a Flower checkpoint.")]
 OptionalModel = Annotated[str | None, typer.Argument(help="The model that will be scanned.")]
@@ -67,17 +69,25 @@ def scan(model: Model, config: Config = None, **given: Any) -> int:
 
 
 @app.command(cls=GroupedCommand, epilog=example(f"protect model {_DATA} --proxy public.csv --out release"))
-@with_flags(ProtectOptions, without=["dry_run", "run"])
+@with_flags(ProtectOptions, without=["run"])
 def protect(
-    out: Annotated[Path, path_option("New folder for the model and the reports. The same one again resumes.")],
     model: Annotated[str | None, typer.Argument(help="A model that failed. It is only read.")] = None,
+    out: Annotated[
+        Path | None, path_option("New folder for the model and the reports. The same one again resumes.")
+    ] = None,
     config: Config = None,
     **given: Any,
 ) -> int:
     """Train a model that passes by proof, and audit it. The exit status is that audit's, or 3 if it isn't useful."""
     options = ProtectOptions.resolve(config, given).replace(out=out)
-    from ppaudit.commands.protect import protect
+    if out is None and not options.dry_run:
+        raise InputError("--out is missing. Name a new folder for the model and the reports.")
+    from ppaudit.commands.protect import forecast, protect
 
+    if out is None or options.dry_run:
+        for line in [*forecast(model, options.replace(dry_run=False)), _ONLY_A_FORECAST]:
+            say(line)
+        return 0
     result = protect(model, options)
     present(result, out)
     say(f"Model: {relative(out)}/model")
@@ -257,10 +267,14 @@ def explain(
 @app.command(epilog=example(f"init model {_DATA}"))
 @with_flags(ScanOptions, only=[*_FILES, "base", *_COLUMNS, "label_column", "group_column", "access"])
 def init(model: OptionalModel = None, config: Config = None, **given: Any) -> None:
-    """Write a commented ppaudit.toml from the folder and data at hand."""
+    """Write a commented ppaudit.toml and a table of the classes, and say what the records hold."""
     from ppaudit.commands.starter import write_starter
 
-    write_starter(config or CONFIG, model, ScanOptions.parse(stated(given)))
+    held = write_starter(config or CONFIG, model, ScanOptions.parse(stated(given)))
+    if held:
+        say("What the records hold. This is confidential.")
+    for line in held:
+        say(f"- {line}")
     say(f"Wrote {relative(config or CONFIG)}. Check it, then run `ppaudit scan`.")
 
 

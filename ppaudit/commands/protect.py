@@ -1,10 +1,12 @@
 """The whole road: plan, train, choose, audit, hand over.
 
-Only a proof is accepted, so more candidates add no chance of a lucky pass. The choice is made before any audit and
-never revised, since an audit reads the members without noise.
+Among the candidates with a proof, the choice is made before any audit and never revised, since an audit reads the
+members without noise. Only if that one is of too little use is one other tried, which must then pass by attacks.
 """
 
 import shutil
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ppaudit.audit.outcome import Outcome
@@ -13,17 +15,20 @@ from ppaudit.commands.scan import checked_places, scan_with
 from ppaudit.defenses.protect import candidates
 from ppaudit.defenses.protect.candidates import Candidate, Choice
 from ppaudit.defenses.protect.plan import Plan, make_plan
-from ppaudit.defenses.protect.trials import Trials
+from ppaudit.defenses.protect.trials import Trials, stand_in_stats
 from ppaudit.defenses.protect.usefulness import Evaluation
 from ppaudit.formats.digests import shipped_digests
 from ppaudit.formats.ledger import ledger_path
-from ppaudit.formats.options import ProtectOptions, Tag
+from ppaudit.formats.manifest import Manifest
+from ppaudit.formats.options import ProtectOptions, ScanOptions, Tag
 from ppaudit.formats.report import Protection, Report, Skipped, Way
 from ppaudit.models.folder import locate
-from ppaudit.release import handover, ledger
+from ppaudit.release import fallback, handover, ledger
+from ppaudit.release.fallback import Loose
 from ppaudit.release.report_folder import save_outcome
 from ppaudit.release.stale_reports import check_out, set_aside
 from ppaudit.release.workspace import Workspace
+from ppaudit.reports.protection import expected_usefulness, worst_classes
 from ppaudit.runtime.cache import Cache
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import check_outside_models, check_writable, display_path, is_inside, new_folder, path_error
@@ -33,6 +38,8 @@ from ppaudit.targets.model import Model, open_model
 from ppaudit.training.inputs import read_members
 
 _SHARE_FOR_A_SCAN = 0.2  # of the time
+_AUDITED_WEIGHTS = 2.5e10  # a model's weights times the records a side, in an audit that only tests a proof
+_FEWEST_AUDITED = 200
 _STAGES = 5
 
 
@@ -42,18 +49,44 @@ def protect(name: str | None, options: ProtectOptions) -> Report:
     assert out is not None
     cache = _checked_places(name, options, out)
     _stage(1, "Reading the records and the models")
-    if options.members is None:
-        raise InputError("--members is missing. Name the file of private records to learn from.")
-    plan = make_plan(_open_original(name, options) if name else None, options, cache)
-    evaluation = Evaluation.of(plan)
     workspace = Workspace(out)
+    plan = _plan(name, options, cache, workspace.manifests())
+    evaluation = Evaluation.of(plan)
     workspace.check_inputs(plan)
-    ledger.check_before_training(plan, ledger.weights_at(workspace.models / plan.name))
+    ledger.check_before_training(plan, _entered_weights(plan, workspace))
     with workspace.claimed(plan):
         for folder in (out, workspace.candidates):  # only now: what a refused run finds is still true of its model
             set_aside(folder)
             check_out(folder)
         return _make(name, evaluation, workspace, cache)
+
+
+def forecast(name: str | None, options: ProtectOptions) -> list[str]:
+    """The usefulness to expect, from a model that is dropped. Nothing is written, and no budget is spent."""
+    plan = _plan(name, options, checked_places(name or "-", options.replace(out=None)))
+    evaluation = Evaluation.of(plan)
+    expected = evaluation.summed_up(stand_in_stats(evaluation, plan.mu, "Training a stand-in"), plan.task)
+    baselines = evaluation.baselines()
+    original = handover.usefulness_of_original(evaluation)
+    ways = [handover.original_way(original, None)] if original else []
+    ways += [handover.baseline_way(each, figures) for each, figures in baselines.items()]
+    lines = [f"Train {plan.name} on {plan.noisy_training.inputs.factory.base.name}, to protect {_unit(plan)}."]
+    lines += expected_usefulness(expected.figures, evaluation.measured_on, plan.task.headline_metric, ways)
+    lines += worst_classes(handover.recalls(plan, expected, original))
+    lines += [finding.message for finding in handover.shortfalls(plan, expected, baselines, 1)]
+    return lines + ledger.objections(plan)
+
+
+def _plan(name: str | None, options: ProtectOptions, cache: Cache, resumed: Sequence[Manifest] = ()) -> Plan:
+    if options.members is None:
+        raise InputError("--members is missing. Name the file of private records to learn from.")
+    return make_plan(_open_original(name, options) if name else None, options, cache, resumed)
+
+
+def _entered_weights(plan: Plan, workspace: Workspace) -> str | None:
+    """Those under which an earlier run into this folder stands in the ledger."""
+    is_loose = workspace.state().get("is_loose")
+    return ledger.weights_at(workspace.models / (candidates.loose_name(plan) if is_loose else plan.name))
 
 
 def _make(name: str | None, evaluation: Evaluation, workspace: Workspace, cache: Cache) -> Report:
@@ -73,28 +106,46 @@ def _make(name: str | None, evaluation: Evaluation, workspace: Workspace, cache:
     chosen, how = _choice(plan, built, workspace)
     baselines = evaluation.baselines()
     looser = list(trials.looser())
+    of_original = handover.usefulness_of_original(evaluation)
+    shortfalls = {each: list(handover.shortfalls(plan, useful[each], baselines, len(built))) for each in useful}
 
     _stage(4, "Auditing")
+    loose = None
+    if shortfalls[chosen] or workspace.state().get("is_loose"):
+        loose = fallback.tried(evaluation, baselines, workspace, partial(_audit_in_full, plan))
+    shipped = built
+    if isinstance(loose, Loose) and loose.ships:
+        shipped = [loose.candidate]
+        chosen, how = loose.candidate.name, fallback.HOW_CHOSEN
+        ledger.enter(plan, shipped, out)  # first, so that no other candidate's audit clears it beside this one
     audits = {candidate.name: _audit(plan, candidate) for candidate in built}
     original = _audit_original(name, plan) if name and plan.options.non_members else None
 
     _stage(5, "Writing the model and the reports")
-    ways = [handover.original_way(evaluation, original)] if plan.original and plan.strangers else []
-    ways += [handover.candidate_way(each, useful[each], audit.report) for each, audit in audits.items()]
+    ways = [handover.original_way(of_original, original)] if of_original else []
+    for each, audit in audits.items():
+        judged = handover.as_handed_over(audit, shortfalls[each], plan.options)
+        ways.append(handover.candidate_way(each, useful[each], judged.report))
+    if isinstance(loose, Loose):
+        ways.append(loose.way)
+        useful[loose.candidate.name] = loose.usefulness
+        shortfalls[loose.candidate.name] = loose.shortfalls
+        audits |= {loose.candidate.name: loose.audit} if loose.audit else {}
     ways += [handover.baseline_way(each, figures) for each, figures in baselines.items()]
     ways += [each for each in looser if isinstance(each, Way)]
+    ledger.enter(plan, shipped, out)
     protection = Protection(
         chosen=chosen,
         choice=how,
         metric=plan.task.headline_metric,
         measured_on=evaluation.measured_on,
         ways=ways,
-        left_out=[each for each in (student, *looser) if isinstance(each, Skipped)],
+        left_out=[each for each in (student, loose, *looser) if isinstance(each, Skipped)],
+        recalls=handover.recalls(plan, useful[chosen], of_original),
+        releases=ledger.what_is_left(plan, shipped[0]),
     )
-    shortfalls = list(handover.shortfalls(plan, useful[chosen], baselines, len(built)))
     final = handover.with_usefulness(audits[chosen], useful[chosen], evaluation)
-    final = handover.as_handed_over(final, protection, shortfalls, plan.options)
-    ledger.enter(plan, built, out)
+    final = handover.as_handed_over(final, shortfalls[chosen], plan.options).amended(protection=protection)
     _copy(workspace.models / chosen, out / "model")
     if original:
         audits["original"] = original
@@ -145,12 +196,23 @@ def _checked_places(name: str | None, options: ProtectOptions, out: Path) -> Cac
 def _audit(plan: Plan, candidate: Candidate) -> Outcome:
     model = candidate.model
     minutes = plan.options.time_budget and plan.options.time_budget * _SHARE_FOR_A_SCAN
-    base = model.base.address if model.base else None
-    options = plan.options.for_scan(without=Tag.ONE_TRAINING, base=base, out=None, time_budget=minutes)
+    options = _for_own_model(plan, model).replace(time_budget=minutes)
+    if "max_records" not in options.model_fields_set:
+        affordable = max(round(_AUDITED_WEIGHTS / model.weight_count), _FEWEST_AUDITED)
+        options = options.replace(max_records=min(affordable, options.max_records))
     outcome = scan_with(model.folder.root, options)
     if outcome.report.basis != "proof":
         raise InputError(f"{candidate.name}: its guarantee doesn't prove these limits. Name a new --out.")
     return outcome
+
+
+def _audit_in_full(plan: Plan, candidate: Candidate) -> Outcome:
+    return scan_with(candidate.model.folder.root, _for_own_model(plan, candidate.model))
+
+
+def _for_own_model(plan: Plan, model: Model) -> ScanOptions:
+    base = model.base.address if model.base else None
+    return plan.options.for_scan(without=Tag.ONE_TRAINING, base=base, out=None)
 
 
 def _audit_original(name: str, plan: Plan) -> Outcome:

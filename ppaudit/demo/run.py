@@ -11,7 +11,7 @@ from ppaudit.commands.protect import protect
 from ppaudit.commands.scan import scan_with
 from ppaudit.commands.study import StudyModel, read_study
 from ppaudit.commands.study_models import train_missing
-from ppaudit.defenses.dp.head import ENCODER
+from ppaudit.defenses.dp.heads.provider import ENCODER
 from ppaudit.demo.notes import as_csv, synthetic_notes
 from ppaudit.formats.ledger import read_ledger
 from ppaudit.formats.manifest import MANIFEST, Manifest

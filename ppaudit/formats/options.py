@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.fields import FieldInfo
 
-from ppaudit.formats.policy import Limits, ReleaseContext, Waiver
+from ppaudit.formats.policy import Limits, Rate, ReleaseContext, Waiver
 from ppaudit.formats.run import MEMBERS, NON_MEMBERS
 from ppaudit.formats.settings import Settings
 from ppaudit.runtime.errors import InputError
@@ -112,7 +112,9 @@ class ModelOptions(Settings):
         Tag.MODEL | Tag.USUAL, "The pretrained model that training starts from: a folder or hub name."
     )
     public_base: bool = option(Tag.MODEL, "Declare that a local base or encoder never saw private records.", False)
-    labels: Path | None = option(Tag.MODEL, 'File that maps class names to ids, such as {"no": 0, "yes": 1}.')
+    labels: Path | None = option(
+        Tag.MODEL, 'The classes: a table of label, id or description, or JSON such as {"no": 0, "yes": 1}.'
+    )
     task: str | None = option(
         Tag.MODEL | Tag.ONE_TRAINING, "Kind of model, such as classification, regression, masked-lm or causal-lm."
     )
@@ -235,6 +237,8 @@ class ScanOptions(ModelOptions):
     public_key: Path | None = setting(
         Tag.THIS_RUN | Tag.NO_EFFECT, default=None
     )  # without whose signature `verify` accepts no report
+    # By class or type of entity. Only `protect` is held to it, as to --min-utility.
+    min_recall: dict[str, Rate] = setting(Tag.THIS_RUN | Tag.NO_EFFECT, default_factory=dict)
     trust_declared_dp: bool = setting(Tag.POLICY, default=False)  # so that it can pass by proof
     provider_settings: dict[str, Any] = setting(Tag.RECIPE | Tag.ONE_TRAINING, default_factory=dict)
 
@@ -310,12 +314,13 @@ class TrainOptions(ModelOptions):
 
 class ProtectOptions(ScanOptions):
     encoder: ModelName | None = option(
-        Tag.MODEL | Tag.USUAL, "Sentence encoder under a classifier's head.  [default: all-MiniLM-L6-v2]"
+        Tag.MODEL | Tag.USUAL, "Frozen encoder under a private head.  [default: all-mpnet-base-v2]"
     )
     min_utility: float | None = option(
         Tag.POLICY | Tag.USUAL, "The least accuracy, F1 or R², as a fraction; or the most perplexity."
     )
 
+    dry_run: bool = option(Tag.THIS_RUN | Tag.USUAL, "Print the usefulness to expect, and keep no model.", False)
     replaces: Path | None = option(
         Tag.THIS_RUN | Tag.NO_EFFECT, "The --out of an earlier run, whose model you declare was never shared."
     )

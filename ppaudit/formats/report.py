@@ -229,6 +229,26 @@ class Way(Part):
     auc: float | None
     tpr: float | None
     verdict: Verdict | None = None
+    epsilon: float | None = None  # of a guarantee that is too loose for a proof, so that the risk is a measured one
+
+
+class Recall(Part):
+    """The share of one class, or one type of entity, that each model finds."""
+
+    name: str
+    count: int  # in the records that it was measured on
+    protected: float
+    original: float | None = None
+    floor: float | None = None  # the policy's
+
+
+class Releases(Part):
+    """What the ledger has left for the worst-off of these people, with this model counted."""
+
+    planned: int
+    earlier: int
+    spent: float  # as a share of what the limits allow
+    left: int  # further models like this one
 
 
 class Protection(Part):
@@ -238,6 +258,11 @@ class Protection(Part):
     measured_on: str
     ways: list[Way]
     left_out: list[Skipped] = Field(default_factory=list)
+    recalls: list[Recall] = Field(default_factory=list)
+    releases: Releases | None = None
+
+    def way(self, name: str) -> Way | None:
+        return next((way for way in self.ways if way.name == name), None)
 
 
 class Hardening(Part):
@@ -351,7 +376,8 @@ class Report(Part):
     identification: Identification | None = None
     privacy: Privacy | None = None
     proof: Proof | None = None
-    protection: Protection | None = None  # where `protect` made the model
+    protection: Protection | None = None  # where `protect` made the model, and only in the confidential report
+    has_loose_guarantee: bool = False  # `protect` made it, with too little noise for a proof
     hardening: Hardening | None = None
     inputs: list[InputFile] = Field(default_factory=list)
     data: Data | None = None

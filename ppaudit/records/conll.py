@@ -13,11 +13,15 @@ from ppaudit.runtime.errors import InputError
 Column = Sequence[str]
 _COMMENT = re.compile(r"#( ?[\w.]+( id)? ?=| ?(begin|end) document| ?(newdoc|newpar|id )|[A-Z_]\w*=)")
 _OF_SEVERAL_WORDS = re.compile(r"\d+[-.]\d+")  # CoNLL-U's number for a line that is no word of its own
+_WORD_OR_MARK = re.compile(r"\w+|\S")
 _TAG = re.compile(r"O|[BIESLU]([-_].+)?")
 _SENTENCE_COLUMNS = ("sentence#", "sentence", "sentenceid", "sentid", "sentenceidx", "sent", "docid", "document")
 
 
 def read_conll(source: Source) -> Table:
+    untagged = None if "tags" in source.expected else _untagged(source)
+    if untagged is not None:
+        return Table(["tokens"], [[words] for words in untagged], numbered=True)
     sentences = _sentences(source)
     lines = [cells for sentence in sentences for cells in sentence]
     if not lines:
@@ -31,6 +35,18 @@ def read_conll(source: Source) -> Table:
         words = numbered["text"] if "text" in numbered else _word_column(columns, tags)
     rows = [[[cells[words] for cells in each], [cells[tags] for cells in each]] for each in sentences]
     return Table(["tokens", "tags"], rows, numbered=True)
+
+
+def _untagged(source: Source) -> list[list[str]] | None:
+    """The words of each sentence, where a file needs no tags and has a word or a sentence a line. None for CoNLL."""
+    lines = [line.split() for line in source.lines]
+    lines = lines[1:] if lines and column_key(" ".join(lines[0])) in source.expected else lines
+    filled = [cells for cells in lines if cells]
+    if all(len(cells) == 1 for cells in filled):
+        return [[cells[0] for cells in run] for is_filled, run in groupby(lines, key=bool) if is_filled]
+    usual_width = Counter(map(len, filled)).most_common(1)[0]
+    has_columns = usual_width[1] > 0.9 * len(filled) and len(filled) < len(lines)
+    return None if has_columns else [_WORD_OR_MARK.findall(" ".join(cells)) for cells in filled]
 
 
 def _sentences(source: Source) -> list[list[list[str]]]:

@@ -1,7 +1,7 @@
 """A proxy or warm-up set, which must hold nothing private."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from ppaudit.runtime.progress import log
 _CHANCE_LIKENESS = 0.05  # short texts on one topic resemble each other about this often at most
 _CHANCE_LIKENESS_IF_LONG = 0.02
 _LONG_WORDS = 12
+_QUOTED_WORDS = 8
 _A_FEW = 5
 _START_WORDS = 6  # by which a member is looked up
 _MOST_A_START = 200  # members; a cap keeps the search linear
@@ -52,6 +53,19 @@ def read_public(
     if alike.any():
         log.info("Left out %d proxy texts that closely resemble private records.", alike.sum())
     return [record for record, found in zip(records, alike, strict=True) if not found]
+
+
+def quotations(texts: Sequence[str], members: Sequence[Record]) -> list[int]:
+    """The positions of the texts that share more words in a row with a member than a stock phrase has."""
+    runs = {run: position for position, text in enumerate(texts) for run in _runs(text)}
+    if not runs:
+        return []
+    return sorted({runs[run] for member in members for run in _runs(member.whole_text) if run in runs})
+
+
+def _runs(text: str) -> Iterator[tuple[str, ...]]:
+    listed = words(text)
+    return zip(*(listed[start:] for start in range(_QUOTED_WORDS)), strict=False)
 
 
 def _copied_rows(records: Sequence[Record], members: Sequence[Record], alike: Bools) -> list[int]:

@@ -3,17 +3,19 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ppaudit.api.check import blocker
 from ppaudit.audit.outcome import Outcome
 from ppaudit.checks import result_of, utility
+from ppaudit.defenses.protect.candidates import LOOSE_EPSILON
 from ppaudit.defenses.protect.plan import Plan
 from ppaudit.defenses.protect.usefulness import Evaluation, Usefulness
 from ppaudit.formats.options import ProtectOptions
 from ppaudit.formats.policy import POLICY_FPR
-from ppaudit.formats.report import Comparison, Finding, Protection, Report, Way
+from ppaudit.formats.report import Comparison, Finding, Recall, Report, Way
 from ppaudit.release.own_files import write_pages
 from ppaudit.release.report_folder import save_outcome
 from ppaudit.release.stale_reports import drop_set_aside
@@ -27,21 +29,48 @@ NOT_USEFUL = "not-useful"
 _LEVEL = 0.05  # the chance that a model which is no better than a baseline seems so
 
 
-def original_way(evaluation: Evaluation, audit: Outcome | None) -> Way:
+def usefulness_of_original(evaluation: Evaluation) -> Usefulness | None:
+    """None where there are only members to measure on, whom it knows."""
     plan = evaluation.plan
     model = plan.original
-    assert model is not None
+    if model is None or not plan.strangers:
+        return None
     # Perplexities compare only on the same tokens.
     length = plan.noisy_training.inputs.max_length if model.task.base_is_reference else plan.options.max_length
+    return evaluation.of_model(model, find_length(model, length).tokens)
+
+
+def original_way(useful: Usefulness, audit: Outcome | None) -> Way:
+    return Way(name="original", kind="original", utility=useful.headline, **_as_measured(audit))
+
+
+def _as_measured(audit: Outcome | None) -> dict[str, Any]:
     attacks = audit.report.attacks if audit else []
-    return Way(
-        name="original",
-        kind="original",
-        utility=evaluation.of_model(model, find_length(model, length).tokens).headline,
-        auc=max((attack.judged.auc.value for attack in attacks), default=None),
-        tpr=max((attack.judged.tpr.value for attack in attacks if attack.judged.tpr), default=None),
-        verdict=audit.report.verdict if audit else None,
-    )
+    return {
+        "auc": max((attack.judged.auc.value for attack in attacks), default=None),
+        "tpr": max((attack.judged.tpr.value for attack in attacks if attack.judged.tpr), default=None),
+        "verdict": audit.report.verdict if audit else None,
+    }
+
+
+def loose_way(name: str, useful: Usefulness, audit: Outcome | None) -> Way:
+    return Way(name=name, kind="candidate", utility=useful.headline, epsilon=LOOSE_EPSILON, **_as_measured(audit))
+
+
+def recalls(plan: Plan, ours: Usefulness, original: Usefulness | None) -> list[Recall]:
+    """Of each class that occurs, the commonest first."""
+    listed = [
+        Recall(
+            name=name,
+            count=count,
+            protected=found / count,
+            original=original.recall(name) if original else None,
+            floor=plan.options.min_recall.get(name),
+        )
+        for name, (found, count) in ours.found.items()
+        if count
+    ]
+    return sorted(listed, key=lambda recall: -recall.count)
 
 
 def candidate_way(name: str, useful: Usefulness, report: Report) -> Way:
@@ -64,8 +93,15 @@ def shortfalls(plan: Plan, ours: Usefulness, baselines: Mapping[str, Usefulness]
     metric = plan.task.headline_metric
     sign = plan.task.quality({metric: 1.0})  # -1 where lower is better
     stated = f"Its {metric_name(metric)} is {ours.headline.value:.3f}"
-    remedy = "Add records or a --proxy of like public texts, try another --encoder or --base, or loosen the limits."
-    remedy += f" Name a new --out, and pass --replaces {shlex.quote(display_path(plan.options.out or ''))}."
+    remedy = _remedy(plan.options)
+    for finding in utility.judged(plan.task, ours.figures, ours.majority_baseline).findings:
+        yield blocker(finding.id, finding.message, remedy)  # a scan only remarks on it
+    for name, floor in plan.options.min_recall.items():
+        recall = ours.recall(name)
+        if recall is None:
+            yield blocker(NOT_USEFUL, f"No record of '{name}' was there to measure its recall on.", "Add some.")
+        elif recall < floor:
+            yield blocker(NOT_USEFUL, f"It finds {recall:.0%} of '{name}', where the policy asks {floor:.0%}.", remedy)
     least = plan.options.min_utility
     if least is not None and sign * ours.headline.value < sign * least:
         yield blocker(NOT_USEFUL, f"{stated}, which doesn't meet --min-utility {least:g}.", remedy)
@@ -75,11 +111,18 @@ def shortfalls(plan: Plan, ours: Usefulness, baselines: Mapping[str, Usefulness]
             yield blocker(NOT_USEFUL, f"{message} ({theirs.headline.value:.3f}), which risks nothing.", remedy)
 
 
+def _remedy(options: ProtectOptions) -> str:
+    helps = ["add records", "try another --encoder or --base", "loosen the limits"]
+    if not options.proxy:
+        helps.insert(1, "give a --proxy of like public texts")
+    folder = shlex.quote(display_path(options.out or ""))
+    anew = f"Name a new --out, and pass --replaces {folder}. With --dry-run it shows what to expect."
+    return f"The noise costs too much here: {', '.join(helps)}, or describe any classes in --labels. {anew}"
+
+
 def with_usefulness(outcome: Outcome, useful: Usefulness, evaluation: Evaluation) -> Outcome:
-    """The stand-ins' figures, where the audit had no records to measure on."""
+    """The audit had a smaller sample to measure on, or none. `shortfalls` takes the place of its remark."""
     report = outcome.report
-    if report.utility:
-        return outcome
     answer = utility.judged(evaluation.plan.task, useful.figures, useful.majority_baseline)
     judged = result_of(utility.CHECK, answer)
     return outcome.amended(
@@ -88,22 +131,18 @@ def with_usefulness(outcome: Outcome, useful: Usefulness, evaluation: Evaluation
         utility_baseline=useful.majority_baseline,
         utility_on=evaluation.measured_on,
         checks=[judged if check.id == judged.id else check for check in report.checks],
-        findings=[*report.findings, *answer.findings],
+        findings=[finding for finding in report.findings if finding.id != utility.USELESS],
     )
 
 
-def as_handed_over(
-    outcome: Outcome, protection: Protection, findings: list[Finding], options: ProtectOptions
-) -> Outcome:
-    """A scan only remarks on a useless model, but `protect` doesn't pass one."""
+def as_handed_over(outcome: Outcome, findings: list[Finding], options: ProtectOptions) -> Outcome:
+    """Of the model that was chosen, as it lies in --out."""
     report = outcome.report
-    findings = list(findings)
-    for finding in report.findings:
-        findings.append(finding.model_copy(update={"blocks_pass": True}) if finding.id == utility.USELESS else finding)
     declared = {"replaces": display_path(options.replaces)} if options.replaces else {}
     model = f"{display_path(options.out or '')}/model"
     run = report.run.model_copy(update={"model": model, "options": report.run.options | declared})
-    return outcome.amended(name="model", run=run, protection=protection, findings=findings)
+    is_loose = report.basis != "proof"
+    return outcome.amended(name="model", run=run, findings=[*findings, *report.findings], has_loose_guarantee=is_loose)
 
 
 def write_comparison(final: Report, outcomes: Mapping[str, Outcome], folder: Path, cache: Cache) -> None:

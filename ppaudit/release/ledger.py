@@ -21,6 +21,7 @@ from ppaudit.formats.ledger import (
     read_ledger,
     write_ledger,
 )
+from ppaudit.formats.report import Releases
 from ppaudit.models.folder import locate
 from ppaudit.records.overlap import text_key
 from ppaudit.runtime.errors import InputError
@@ -45,11 +46,19 @@ def check_before_training(plan: Plan, resumed: str | None) -> None:
         if replaced:
             kept = (each.replace(replaced=True) if each is replaced else each for each in ledger.handovers)
             write_ledger(path, ledger.replace(handovers=tuple(kept)))
-    exposure = Exposure.of(plan.members, path, besides=resumed)
+    problems = objections(plan, resumed)
+    if problems:
+        raise InputError(*problems)
+
+
+def objections(plan: Plan, resumed: str | None = None) -> list[str]:
+    """Why the limits leave no room for this release."""
+    exposure = Exposure.of(plan.members, ledger_path(plan.options.ledger), besides=resumed)
     if not exposure.within(gaussian(plan.mu), plan.options.limits):
-        raise InputError(f"{exposure.described(gaussian(plan.mu))} That is over a limit. {_remedy(plan, exposure)}")
+        return [f"{exposure.described(gaussian(plan.mu))} That is over a limit. {_remedy(plan, exposure)}"]
     if exposure.earlier:
         log.info("%s That is within the limits.", exposure.described(gaussian(plan.mu)))
+    return []
 
 
 def _named_by(folder: Path, ledger: Ledger) -> Handover:
@@ -68,13 +77,29 @@ def _remedy(plan: Plan, exposure: Exposure) -> str:
     folder = shlex.quote(os.path.relpath(exposure.earlier[-1].folder))
     never_shared = f"If the last one was never shared, pass --replaces {folder}."
     if not exposure.within(gaussian(whole / math.sqrt(_MOST_SHARES)), limits):
-        return f"{never_shared} Otherwise share that one again, train on other people, or raise the limits."
+        return f"{never_shared} Otherwise share that one again, train only on new people, or raise the limits."
     shares = next(n for n in range(1, _MOST_SHARES + 1) if exposure.within(gaussian(whole / math.sqrt(n)), limits))
     return f"{never_shared} Otherwise --releases {shares} fits what is left."
 
 
 def is_entered(plan: Plan, private: Candidate) -> bool:
     return read_ledger(ledger_path(plan.options.ledger)).of_weights(private.weights_digest) is not None
+
+
+def what_is_left(plan: Plan, shipped: Candidate) -> Releases:
+    exposure = Exposure.of(plan.members, ledger_path(plan.options.ledger), besides=shipped.weights_digest)
+    own = history_of(shipped.guarantee.accounts)
+    limits = plan.options.limits
+    spent = max(curve.mu for curve in exposure.curves(own)) ** 2 / proving_mu(limits) ** 2
+    left = round(max(1 - spent, 0) * plan.options.releases)
+    if left and not exposure.within([*own, *gaussian(plan.mu * math.sqrt(left))], limits):
+        left -= 1
+    return Releases(planned=plan.options.releases, earlier=len(exposure.earlier), spent=min(spent, 1.0), left=left)
+
+
+def has_earlier(plan: Plan, besides: str | None) -> bool:
+    """Whether it lists another model of these people than the one with these weights."""
+    return bool(Exposure.of(plan.members, ledger_path(plan.options.ledger), besides=besides).earlier)
 
 
 def enter(plan: Plan, built: Sequence[Candidate], out: Path) -> None:

@@ -24,7 +24,9 @@ def has_two_reports(report: Report) -> bool:
 
 
 def publishable(report: Report) -> Report:
-    """Any other report than a confidential one under a proof is returned as it is."""
+    """A report of a scan by attacks, or one that may be handed over already, is returned as it is."""
+    if report.has_loose_guarantee and report.protection:  # it tells of other models, and of rare classes
+        return report.model_copy(update={"protection": None})
     if not has_two_reports(report):
         return report
     status, message = _OUTCOMES[report.verdict]

@@ -73,7 +73,7 @@ def verify(
 
 
 def _is_replaced(report: Report, model: Path, policy: ScanOptions) -> bool:
-    if report.basis != "proof":
+    if report.basis != "proof" and not report.has_loose_guarantee:
         return False
     handover = read_ledger(ledger_path(policy.ledger)).of_weights(locate(model).weights_digest())
     return bool(handover and handover.replaced)
@@ -108,9 +108,10 @@ def _departures(policy: ScanOptions, report: Report, inputs: Sequence[Digests]) 
     ran = report.run.options
     given = policy.model_fields_set
     by_proof = report.basis == "proof"
+    is_own_training = by_proof or report.has_loose_guarantee
     # A recipe is checked against the model by the scan itself.
     compared = given - _JUDGED_APART - set(policy.tagged(Tag.THIS_RUN | Tag.RECIPE))
-    if by_proof:  # a policy describes the team's own training; `protect` has another, which its manifest binds
+    if is_own_training:  # a policy describes the team's own training; `protect` has another, which its manifest binds
         compared -= set(policy.tagged(Tag.ONE_TRAINING)) - set(ran)
     for name in sorted(compared):
         wanted = getattr(policy, name)
@@ -119,7 +120,7 @@ def _departures(policy: ScanOptions, report: Report, inputs: Sequence[Digests]) 
                 yield name
         elif wanted is not None and _has_other_value(name, wanted, ran.get(name)):
             yield name
-    if policy.base and not by_proof and _has_other_base(policy.base, report):
+    if policy.base and not is_own_training and _has_other_base(policy.base, report):
         yield "base"
     rests_on_trust = by_proof and (ran.get("dp_noise") or (report.proof and report.proof.from_outside))
     if rests_on_trust and given and not policy.trust_declared_dp:

@@ -10,8 +10,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ppaudit.audit.provenance import input_digests
-from ppaudit.defenses.protect.candidates import STUDENT
+from ppaudit.defenses.protect.candidates import STUDENT, loose_name
 from ppaudit.defenses.protect.plan import Plan
+from ppaudit.formats.manifest import MANIFEST, Manifest
+from ppaudit.models.folder import locate
+from ppaudit.models.origin import read_manifest
 from ppaudit.release.own_files import CONFIDENTIAL
 from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.files import files_under, make_private_folder, path_error, remove_dead_drafts, write_file
@@ -51,6 +54,10 @@ class Workspace:
         except (OSError, ValueError, TypeError):
             return {}
 
+    def manifests(self) -> list[Manifest]:
+        """Of the models that earlier runs left."""
+        return [read_manifest(locate(path.parent)) for path in sorted(self.models.glob(f"[!.]*/{MANIFEST}"))]
+
     def remember(self, **values: Any) -> None:
         write_file(self.candidates / _STATE, json.dumps(self.state() | values), private=True)
 
@@ -78,7 +85,10 @@ class Workspace:
             if not any(self.models.glob("[!.]*")):
                 write_file(self.candidates / _STATE, "{}", private=True)
             self.remember(**_inputs(plan))
-            for folder in (self.out / "model", *(self.models / name for name in (plan.name, STUDENT))):
+            for folder in (
+                self.out / "model",
+                *(self.models / name for name in (plan.name, STUDENT, loose_name(plan))),
+            ):
                 remove_dead_drafts(folder)
             yield
         finally:
@@ -89,7 +99,9 @@ def _inputs(plan: Plan) -> dict[str, str]:
     """The files and settings, and what was read from them. A time budget's cap on the steps varies from run to run."""
     private = plan.noisy_training
     digests = input_digests(plan.options)
-    settings = private.provider.model_dump(mode="json", exclude={"most_steps"})
+    settings = private.provider.model_dump(mode="json", exclude={"most_steps", "method"})
+    if not settings.get("descriptions"):
+        settings.pop("descriptions", None)
     starts = [(start.factory, start.max_length) if start else None for start in (private.inputs, plan.student_inputs)]
     columns = private.options.model_dump(include={"text_column", "pair_column", "label_column"})
     columns["group_column"] = private.inputs.person_column and (

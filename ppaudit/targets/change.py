@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from ppaudit.models.pooling import MEAN_POOLED
+from ppaudit.models.pooling import CUT_ENCODER, MEAN_POOLED
 from ppaudit.models.quiet import quietly
 from ppaudit.models.rows import touched_rows
 from ppaudit.models.weights import body_parameters, embedding_block, token_table
@@ -72,7 +72,7 @@ class Change:
     @property
     def has_private_head(self) -> bool:
         """Whether its head was fitted from a few noisy sums, as `train private-head` does."""
-        return bool(getattr(self.network.config, MEAN_POOLED, False))
+        return any(getattr(self.network.config, mark, False) for mark in (MEAN_POOLED, CUT_ENCODER))
 
     def trained_matrix(self, name: str) -> Tensor:
         return _as_outputs_by_inputs(self.network.get_submodule(name))

@@ -18,7 +18,8 @@ from ppaudit.models.loading import load_tokenizer
 from ppaudit.models.origin import at_hand, recorded_revision, unquantized_name
 from ppaudit.models.quantized import round_like_quantization
 from ppaudit.models.weights import token_table
-from ppaudit.records.labels import MAX_CLASSES, Classes, read_classes
+from ppaudit.records.class_list import read_class_list
+from ppaudit.records.labels import MAX_CLASSES, Classes
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError, Problems
 from ppaudit.targets.adapter import LowRank, adapter_settings, copies_beside
@@ -250,7 +251,7 @@ def _classes(config: Any, kind: type[Task], options: ModelOptions) -> Classes:
     own = Classes(tuple(str(config.id2label.get(index, f"LABEL_{index}")) for index in range(config.num_labels)))
     if options.labels is None:
         return own
-    given = read_classes(options.labels)
+    given = read_class_list(options.labels).for_model(own)
     if len(given.names) != (2 if kind is Binary else len(own.names)):
         raise InputError(f"--labels names {len(given.names)} classes, but the model has {len(own.names)}.")
     return given

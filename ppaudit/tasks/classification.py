@@ -105,6 +105,20 @@ class Classification(Task):
         outputs = class_outputs(as_floats(self.class_logits(head_output)), self.class_ids(batch.examples))
         return replace(outputs, embedding=as_vectors(embedding))
 
+    def stats_of_outputs(self, outputs: torch.Tensor, examples: Sequence[Example]) -> Floats:
+        return class_outputs(as_floats(self.class_logits(outputs)), self.class_ids(examples)).utility_stats
+
+    @property
+    def recalled_classes(self) -> Sequence[str]:
+        return self.classes.names
+
+    def found_by_class(self, utility_stats: Floats) -> dict[str, tuple[int, int]]:
+        labels, predicted = utility_stats.astype(int).T
+        size = len(self.classes.names)
+        return self.classes.counted(
+            np.bincount(labels[labels == predicted], minlength=size), np.bincount(labels, minlength=size)
+        )
+
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         labels, predicted = utility_stats.astype(int).T
         size = len(self.classes.names)

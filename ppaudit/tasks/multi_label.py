@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from ppaudit.models.batch import Batch
+from ppaudit.models.batch import Batch, Examples
 from ppaudit.models.head import head_forward
 from ppaudit.records.labels import Classes, classes_in
 from ppaudit.records.reading import Layout
@@ -83,10 +83,22 @@ class MultiLabel(Task):
         predicted = as_floats(logits) > 0
         margins = np.where(truth, 1, -1) * as_floats(logits)
         loss = -special.log_expit(margins).sum(axis=1)
-        stats = (2 * truth + predicted).astype(np.float16)  # 3 is a hit, 2 a miss and 1 a false alarm
+        stats = self.stats_of_outputs(logits, batch.examples)
         correct = (truth == predicted).mean(axis=1)
         answer = np.column_stack([margins.min(axis=1), truth.sum(axis=1)])
         return Outputs(margin_of_loss(loss), loss, stats, correct, outputs=answer, embedding=as_vectors(embedding))
+
+    def stats_of_outputs(self, outputs: torch.Tensor, examples: Examples) -> Floats:
+        """3 is a hit, 2 a miss and 1 a false alarm."""
+        truth = np.array([example.target > 0 for example in examples])
+        return np.asarray(2 * truth + (as_floats(outputs) > 0), dtype=np.float16)
+
+    @property
+    def recalled_classes(self) -> Sequence[str]:
+        return self.classes.names
+
+    def found_by_class(self, utility_stats: Floats) -> dict[str, tuple[int, int]]:
+        return self.classes.counted((utility_stats == 3).sum(axis=0), (utility_stats >= 2).sum(axis=0))
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         hits = (utility_stats == 3).sum(axis=0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ppaudit.models.batch import Batch
+from ppaudit.models.batch import Batch, Examples
 from ppaudit.models.head import head_forward
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Layout, rows_named
@@ -58,9 +58,13 @@ class Regression(Task):
         errors = as_floats(predicted) - truth
         squared = (errors**2).mean(axis=1)
         margin = -(squared**0.25)  # the square root of a normal error's size is itself nearly normal
-        stats = np.column_stack([squared, truth])
+        stats = self.stats_of_outputs(predicted, batch.examples)
         answer = np.column_stack([errors.mean(axis=1), truth.mean(axis=1)])
         return Outputs(margin, squared, stats, outputs=answer, embedding=as_vectors(embedding))
+
+    def stats_of_outputs(self, outputs: torch.Tensor, examples: Examples) -> Floats:
+        truth = np.array([example.target for example in examples], dtype=float)
+        return np.column_stack([((as_floats(outputs) - truth) ** 2).mean(axis=1), truth])
 
     def utility(self, utility_stats: Floats) -> dict[str, float]:
         return {"r2": float(1 - utility_stats[:, 0].mean() / max(utility_stats[:, 1:].var(axis=0).mean(), 1e-12))}

@@ -10,7 +10,7 @@ import torch
 from ppaudit.models.batch import Batch, Example, all_windows, at_rows
 from ppaudit.models.devices import in_batches
 from ppaudit.models.head import head_forward, head_input
-from ppaudit.runtime.arrays import Floats, Ints
+from ppaudit.runtime.arrays import IGNORED, Floats, Ints
 from ppaudit.tasks.classification import Classification
 from ppaudit.tasks.multi_label import MultiLabel
 from ppaudit.tasks.outputs import Outputs, ragged
@@ -56,6 +56,19 @@ def read_vectors(network: Any, task: Task, examples: Sequence[Example], device: 
 
     parts, restore = _in_batches(read, network, task, examples, device)
     return np.concatenate(parts)[restore]
+
+
+def read_word_vectors(network: Any, task: Task, examples: Sequence[Example], device: str) -> Floats:
+    """What a tagger's head reads: a row for each word of each example in turn, in half precision to save room."""
+
+    def read(network: Any, batch: Batch) -> list[Floats]:
+        states = network.base_model(**batch.inputs()).last_hidden_state.half().cpu().numpy()
+        are_first = (batch.token_targets() != IGNORED).cpu().numpy()
+        return [tokens[is_first] for tokens, is_first in zip(states, are_first, strict=True)]
+
+    parts, restore = _in_batches(read, network, task, examples, device)
+    by_example = [words for part in parts for words in part]
+    return np.concatenate([by_example[at] for at in restore])
 
 
 def head_inputs(network: Any, task: Task, examples: Sequence[Example], device: str) -> torch.Tensor:

@@ -1,7 +1,9 @@
 """A tag for each word, as in de-identification and entity recognition."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +12,7 @@ import torch
 from scipy import special
 from seqeval.metrics.sequence_labeling import get_entities
 
-from ppaudit.models.batch import Batch
+from ppaudit.models.batch import Batch, Examples
 from ppaudit.records.conll import read_conll
 from ppaudit.records.exports import spans_in
 from ppaudit.records.labels import Classes, classes_in
@@ -27,6 +29,7 @@ from ppaudit.tasks.tokenizing import Window
 _WORD_COLUMNS = ("tokens", "words", "token", "word", "text")
 _TAG_COLUMNS = ("tags", "nertags", "labels", "ner", "tag", "label", "entities", "spans")
 
+OUTSIDE = "O"
 _PLACES = {"B": "B", "E": "E", "L": "E", "S": "S", "U": "S"}
 
 
@@ -35,13 +38,16 @@ def entity_spans(tags: Sequence[str]) -> set[tuple[int, int, str]]:
     return {(first, last, kind) for kind, first, last in get_entities([_as_iobes(tag) for tag in tags])}
 
 
+def place_and_type(tag: str) -> tuple[str, str]:
+    """Where in its entity a word stands, as B, I, E or S, and of which type that is."""
+    if tag[1:2] in ("-", "_"):
+        return _PLACES.get(tag[0], "I"), tag[2:]
+    return "I", tag
+
+
 def _as_iobes(tag: str) -> str:
     """seqeval would take the first letter of a plain tag, such as DRUG, for its place."""
-    if tag == "O":
-        return tag
-    if tag[1:2] in ("-", "_"):
-        return f"{_PLACES.get(tag[0], 'I')}-{tag[2:]}"
-    return f"I-{tag}"
+    return tag if tag == OUTSIDE else "-".join(place_and_type(tag))
 
 
 def _tags(cell: Any) -> list[Any]:
@@ -81,6 +87,15 @@ class Tagging(Task):
     def classes_for(cls, records: Sequence[Record]) -> Classes:
         return classes_in(tag for record in records for tag in _tags(_by_words(record).label))
 
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """Where the classes have no names, the first is taken to be that of words outside any entity."""
+        return (OUTSIDE, *self.classes.names[1:]) if self.classes.unnamed else self.classes.names
+
+    @cached_property
+    def recalled_classes(self) -> Sequence[str]:
+        return sorted({place_and_type(tag)[1] for tag in self.tags} - {OUTSIDE})
+
     def classes_of(self, record: Record) -> Sequence[int]:
         return list(record.label)
 
@@ -113,7 +128,8 @@ class Tagging(Task):
         """A word's tag stands on its first token."""
         words = window.words
         firsts = (None if word == before else word for word, before in zip(words, [None, *words], strict=False))
-        return np.array([IGNORED if word is None or record.label is None else record.label[word] for word in firsts])
+        tags = record.label or [0] * len(self.texts(record)[0])  # a public text has none
+        return np.array([IGNORED if word is None else tags[word] for word in firsts])
 
     def losses(self, network: Any, batch: Batch) -> torch.Tensor:
         targets = batch.token_targets()
@@ -129,26 +145,38 @@ class Tagging(Task):
         return replace(Outputs.joined(each), embedding=mean_vector(output.hidden_states[-1], inputs["attention_mask"]))
 
     def _of_record(self, logits: Floats, tags: Ints) -> Outputs:
-        names = np.array(self.classes.names)
-        if self.classes.unnamed:
-            names[0] = "O"
+        names = np.array(self.tags)
         if not len(tags):  # no word of this window became a token
             logits = np.zeros((1, len(names)))
             tags = np.zeros(1, dtype=int)
         margin = margins(logits, tags)
         predicted = logits.argmax(axis=1)
         loss = -special.log_expit(margin).mean(keepdims=True)
-        entity = names[tags] != "O"
-        found = entity_spans(names[predicted].tolist())
-        true = entity_spans(names[tags].tolist())
-        stats = np.array([[len(found & true), len(found), len(true)]], dtype=float)
+        entity = names[tags] != OUTSIDE
+        stats = self._stats(predicted, tags)[None]
         correct = (predicted == tags).mean(keepdims=True)
         answer = np.array([[margin.min(), margin.mean(), entity.mean()]])
         on_entities = (margin[entity] if entity.any() else margin).mean(keepdims=True)
         return Outputs(margin_of_loss(loss), loss, stats, correct, outputs=answer, entity_margin=on_entities)
 
+    def _stats(self, predicted: Ints, tags: Ints) -> Floats:
+        """The entities that are right, found and there; then the right ones by type; then those there by type."""
+        found = entity_spans([self.tags[tag] for tag in predicted])
+        true = entity_spans([self.tags[tag] for tag in tags])
+        counts = [Counter(kind for _, _, kind in spans) for spans in (found & true, true)]
+        by_type = [count[kind] for count in counts for kind in self.recalled_classes]
+        return np.array([len(found & true), len(found), len(true), *by_type], dtype=float)
+
+    def stats_of_outputs(self, outputs: torch.Tensor, examples: Examples) -> Floats:
+        tags = [example.target[example.target != IGNORED] for example in examples]
+        predicted = np.split(as_floats(outputs).argmax(axis=1), np.cumsum([len(each) for each in tags[:-1]], dtype=int))
+        return np.array([self._stats(*pair) for pair in zip(predicted, tags, strict=True)])
+
+    def found_by_class(self, utility_stats: Floats) -> dict[str, tuple[int, int]]:
+        return Classes(tuple(self.recalled_classes)).counted(*utility_stats[:, 3:].sum(axis=0).reshape(2, -1))
+
     def utility(self, utility_stats: Floats) -> dict[str, float]:
-        hits, found, true = utility_stats.sum(axis=0)
+        hits, found, true = utility_stats[:, :3].sum(axis=0)
         return {"entity_f1": float(2 * hits / max(found + true, 1))}
 
     def baseline(self, members: Floats, evaluated: Floats) -> dict[str, float]:

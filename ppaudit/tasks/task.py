@@ -198,6 +198,19 @@ class Task(ABC):
     @abstractmethod
     def utility(self, utility_stats: Floats) -> dict[str, float]: ...
 
+    def stats_of_outputs(self, outputs: torch.Tensor, examples: Examples) -> Floats:
+        """The `utility_stats` from what a head gave: a row for each example or, from a tagger, for each word."""
+        raise NotImplementedError
+
+    @property
+    def recalled_classes(self) -> Sequence[str]:
+        """The names that `found_by_class` gives."""
+        return ()
+
+    def found_by_class(self, utility_stats: Floats) -> dict[str, tuple[int, int]]:
+        """For each class or type of entity: how many of them the model found, and how many there are."""
+        return {}
+
     def quality(self, utility: Mapping[str, float]) -> float:
         """The headline figure, turned so that higher is better."""
         return utility[self.headline_metric]

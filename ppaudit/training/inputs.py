@@ -9,8 +9,9 @@ from ppaudit.formats.options import ModelOptions, TrainOptions
 from ppaudit.models.configs import load_config
 from ppaudit.models.folder import locate
 from ppaudit.models.loading import load_tokenizer, window
-from ppaudit.models.pooling import pooling_settings
-from ppaudit.records.labels import Classes, read_classes
+from ppaudit.models.pooling import encoder_settings
+from ppaudit.records.class_list import read_class_list
+from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Columns, read_records
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError, Problems, errors_of
@@ -44,7 +45,7 @@ def read_members(options: ModelOptions, kind: type[Task]) -> list[Record]:
     return read_records(options.members, kind.layout, Columns.of(options)).records
 
 
-def from_base(options: TrainOptions, classes: Classes | None = None, *, pooled: bool = False) -> TrainingInputs:
+def from_base(options: TrainOptions, classes: Classes | None = None, *, for_a_head: bool = False) -> TrainingInputs:
     assert options.members is not None and options.base is not None
     kind = kind_named(options.task) if options.task else Classification
     problems = Problems()
@@ -54,14 +55,14 @@ def from_base(options: TrainOptions, classes: Classes | None = None, *, pooled: 
         file.warn_of_unmatched_ids()
         members = file.with_cells() if options.label_file else file.records
         kind = kind if options.task else classifier_kind(None, None, members)
-        classes = classes or (read_classes(options.labels) if options.labels else kind.classes_for(members))
+        classes = classes or (read_class_list(options.labels).classes if options.labels else kind.classes_for(members))
     with problems.gathered():
         base = locate(options.base, role="base")
         config = load_config(base)
         tokenizer = load_tokenizer(base)
         if config.model_type not in architectures(kind):
             raise InputError(f"base {base.name}: a {config.model_type} model can't be trained for {kind.name}.")
-        config.update(pooling_settings(config, base.name) if pooled else {})
+        config.update(encoder_settings(config, base.name, for_words=kind.reads_words) if for_a_head else {})
     problems.raise_any()
     assert classes is not None
     config.update(kind.head_settings(classes))

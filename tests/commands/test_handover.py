@@ -15,7 +15,7 @@ from world import RARE, fine_tune, make_keys, notes, write_csv
 
 import ppaudit
 from ppaudit.defenses.dp.composition import Exposure, gaussian
-from ppaudit.defenses.dp.head import PrivateHead
+from ppaudit.defenses.dp.heads.provider import PrivateHead
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.protect.trials import Trials
 from ppaudit.formats.ledger import ledger_path, read_ledger

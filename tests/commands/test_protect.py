@@ -108,7 +108,7 @@ def test_the_policy_sets_the_noise_and_people_are_the_unit(protect):
     assert report.utility["micro_f1"] > 0.8
 
 
-def test_a_language_model_gets_a_private_adapter_within_the_time_budget(protect):
+def test_a_language_model_is_protected_within_the_time_budget(protect):
     rows = [{"text": f"patient has {row['text'].partition(' has ')[2]}"} for row in notes(1500, 0)]
     words = words_of(row["text"] for row in rows)
     base = build_base(Path("base"), "gpt2", auto=transformers.AutoModelForCausalLM, words=words)
@@ -116,7 +116,7 @@ def test_a_language_model_gets_a_private_adapter_within_the_time_budget(protect)
     ran = protect(members=write_csv(Path("texts.csv"), rows), **options)
     report = read_report(Path("out/confidential"))
     ours, baseline = (way.utility.value for way in report.protection.ways[:2])
-    assert ran.status == 0 and report.protection.chosen == "dp-adapter" and ours < 0.9 * baseline
+    assert ran.status == 0 and report.protection.chosen == "private-subspace" and ours < 0.9 * baseline
     assert transformers.pipeline("text-generation", "out/model")("patient", max_new_tokens=2)
 
 

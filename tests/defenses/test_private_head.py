@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from sklearn.metrics import r2_score
 from torch.nn.functional import normalize
 from world import CLASSES, notes, write_csv
 
 from ppaudit.commands.train import prepare
-from ppaudit.defenses.dp import noisy_head
-from ppaudit.defenses.dp.head import PrivateHead
+from ppaudit.defenses.dp.heads import classes, numbers, tags
+from ppaudit.defenses.dp.heads.problem import Problem, Public
+from ppaudit.defenses.dp.heads.provider import PrivateHead
+from ppaudit.defenses.dp.heads.spreading import Neighbourhood
+from ppaudit.defenses.dp.heads.sums import Head, NoisySums, clipped_sum
 from ppaudit.defenses.dp.noise import Randomness
-from ppaudit.defenses.dp.noisy_head import NoisySums, Problem, clipped_sum, fit_head, without_records
-from ppaudit.defenses.dp.spreading import Neighbourhood
 from ppaudit.formats.guarantee import Account
 from ppaudit.formats.options import TrainOptions
 from ppaudit.models.pooling import set_head
@@ -23,29 +25,37 @@ from ppaudit.training.inputs import from_base
 ACCOUNT = Account(noise_multiplier=2.8, sampling_rate=1, steps=1, count=600)
 
 
-def clusters(count, seed=0, several=False, classes=12, centres_seed=0):
-    centres = torch.randn(classes, 200, generator=torch.Generator().manual_seed(centres_seed))
+def clusters(count, seed=0, several=False, kinds=12, centres_seed=0):
+    centres = torch.randn(kinds, 200, generator=torch.Generator().manual_seed(centres_seed))
     torch.manual_seed(seed)
-    targets = (
-        (torch.rand(count, classes) < 0.15).float() if several else torch.eye(classes)[torch.arange(count) % classes]
-    )
+    targets = (torch.rand(count, kinds) < 0.15).float() if several else torch.eye(kinds)[torch.arange(count) % kinds]
     return normalize(targets @ centres + 2 * torch.randn(count, 200) + centres.sum(0) / 3), targets
 
 
 def problem(count=600, public=None, several=False):
     vectors, targets = clusters(count, several=several)
     public = torch.zeros(0, 200) if public is None else public
-    return Problem(vectors, targets, [[row] for row in range(count)], torch.zeros(12, 200), public, several)
+    return Problem(vectors, targets, [[row] for row in range(count)], Public(torch.zeros(12, 200), public), several)
 
 
-@pytest.mark.parametrize("several", [False, True])
+def fit_head(problem, account, randomness, method=classes):
+    return method.fit(problem, NoisySums(problem.units, account, randomness))
+
+
+def named(problem, names):
+    return replace(problem, public=Public(names, problem.public.vectors))
+
+
+@pytest.mark.parametrize(("method", "several"), [(classes, False), (classes, True), (tags, False), (numbers, True)])
 @pytest.mark.parametrize("has_public", [False, True])
 @pytest.mark.parametrize("rows", [1, 40])
-def test_one_record_or_person_more_moves_each_noised_sum_by_at_most_one(monkeypatch, several, has_public, rows):
+def test_one_record_or_person_more_moves_each_noised_sum_by_at_most_one(method, several, has_public, rows):
     """The neighbour is given the first run's noisy sums, so all else that it computes must come out the same."""
-    whole = problem(600 + rows, clusters(600, 1, several)[0] if has_public else None, several)
+    whole = named(
+        problem(600 + rows, clusters(600, 1, several)[0] if has_public else None, several), clusters(12, 3)[0]
+    )
     fewer = replace(whole, vectors=whole.vectors[:600], targets=whole.targets[:600], units=whole.units[:600])
-    totals, released, deviations = [], [], []
+    totals, released, deviations, moves = [], [], [], []
 
     class Recording(Randomness):
         def noised(self, total, deviation):
@@ -54,17 +64,18 @@ def test_one_record_or_person_more_moves_each_noised_sum_by_at_most_one(monkeypa
 
     class Replaying(Randomness):
         def noised(self, total, deviation):
-            assert 0.01 < (total - totals.pop(0)).norm() < 1.001
+            moves.append(float((total - totals.pop(0)).norm()))
             return released.pop(0)
 
-    first = fit_head(fewer, ACCOUNT, Recording([0]))
-    second = fit_head(replace(whole, units=[*fewer.units, range(600, 600 + rows)]), ACCOUNT, Replaying())
+    first = fit_head(fewer, ACCOUNT, Recording([0]), method)
+    second = fit_head(replace(whole, units=[*fewer.units, range(600, 600 + rows)]), ACCOUNT, Replaying(), method)
+    assert min(moves) > 0.01 and 0.9 < max(moves) < 1.001
     assert not totals and all(map(torch.equal, first, second))
     assert sum(deviation**-2 for deviation in deviations) == pytest.approx(2.8**-2)
 
 
 def test_the_clipped_sum_equals_a_loop_over_people():
-    left, right, units = torch.randn(9, 3), torch.randn(9, 5) / 4, [[0], [1, 2, 3], [4], [5, 8], [6]]
+    left, right, units = torch.randn(9, 3), torch.randn(9, 5) / 4, [[0], [1, 2, 3, 7], [4], [5, 8], [6]]
     parts = [sum(torch.outer(left[row], right[row]) for row in rows) for rows in units]
     assert torch.allclose(clipped_sum(left, right, units), sum(p / max(p.norm(), 1) for p in parts), atol=1e-6)
     sums = NoisySums(units, ACCOUNT, Randomness())
@@ -92,14 +103,42 @@ def test_public_texts_help_if_they_are_alike_and_are_ignored_if_not():
 def test_several_labels_are_learned_and_names_alone_give_a_start():
     head = fit_head(problem(4000, several=True), ACCOUNT.replace(count=4000), Randomness([0]))
     assert accuracy(head, several=True) > 0.75
-    assert accuracy(without_records(replace(problem(), names=clusters(12, 3)[0]))) > 0.3
+    assert accuracy(classes.without_records(named(problem(), clusters(12, 3)[0]).public)) > 0.3
+
+
+def test_a_small_class_stays_near_its_description():
+    """Half of the classes have 4 records, whose sums are all noise."""
+    vectors, targets = clusters(1800)
+    kept = (targets.argmax(1) < 6) | (torch.arange(1800) < 48)
+    described = normalize(clusters(24, 3)[0].view(2, 12, -1).sum(0))
+    units = [[row] for row in range(int(kept.sum()))]
+    unseen, truth = clusters(3000, 7)
+    is_rare = truth.argmax(1) >= 6
+
+    def rare_recall(names):
+        unbalanced = Problem(vectors[kept], targets[kept], units, Public(names, torch.zeros(0, 200)))
+        head = fit_head(unbalanced, ACCOUNT.replace(count=len(units)), Randomness([0]))
+        return float(((unseen @ head.weight.T + head.bias).argmax(1) == truth.argmax(1))[is_rare].float().mean())
+
+    assert rare_recall(described) > rare_recall(torch.zeros(12, 200)) + 0.3
+
+
+@pytest.mark.parametrize(("centre", "scale"), [(0, 1), (2000, 10), (37, 0.3), (-5e6, 1e5), (0, 0.01)])
+def test_numbers_of_any_size_are_learned_despite_outliers(centre, scale):
+    worth = torch.linspace(-1, 1, 12)[:, None]
+    fitted = problem(3000)
+    labels = fitted.targets @ worth * scale + centre
+    labels[:5] = 1e15
+    head = fit_head(replace(fitted, targets=labels), ACCOUNT.replace(count=3000), Randomness([0]), numbers)
+    vectors, targets = clusters(2000, 7)
+    assert r2_score(targets @ worth * scale + centre, vectors @ head.weight.T + head.bias) > 0.6
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "electra"])
 def test_the_folder_is_a_linear_head_on_the_encoders_mean_in_plain_transformers(world, family):
     options = TrainOptions(members=world.few, base=world.base(family))
-    ready = prepare(PrivateHead(mu=1), options, from_base(options, pooled=True))
-    release, head = ready.provider.train(ready.training), noisy_head.Head(5 * torch.randn(3, 32), torch.randn(3))
+    ready = prepare(PrivateHead(mu=1), options, from_base(options, for_a_head=True))
+    release, head = ready.provider.train(ready.training), Head(5 * torch.randn(3, 32), torch.randn(3))
     set_head(release.network, *head)
     ready.save(release, Path("model"))
     texts = [row["text"] for row in notes(6, 9)]
@@ -197,7 +236,7 @@ def test_neighbours_outvote_wrong_answers_and_classes_keep_their_shares():
 def test_names_that_differ_only_by_rounding_give_no_start():
     alike = normalize(torch.ones(12, 200))
     heads = [
-        fit_head(replace(problem(), names=names), ACCOUNT, Randomness([0])).weight
+        fit_head(named(problem(), names), ACCOUNT, Randomness([0])).weight
         for names in (alike, alike + 3e-8 * torch.randn(12, 200))
     ]
     assert (heads[0] - heads[1]).norm() < 1e-3 * heads[0].norm()

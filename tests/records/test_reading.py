@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from world import finding_ids
 
 import ppaudit
+from ppaudit.records.class_list import read_class_list
 from ppaudit.records.fields import unread_fields
-from ppaudit.records.labels import Classes, read_classes
+from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.record import Record
 from ppaudit.records.writing import encoded
@@ -170,7 +171,7 @@ def test_labels_are_names_or_ids_but_never_guessed(tmp_path):
         "d.csv": "id,label\n1,yes\n0,no",
     }.items():
         (tmp_path / name).write_text(content)
-        assert read_classes(tmp_path / name).names == ("no", "yes")
+        assert read_class_list(tmp_path / name).classes.names == ("no", "yes")
 
 
 def test_records_in_sub_folders_are_read(tmp_path):

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from world import new_tokenizer
 
 from ppaudit.formats.options import read_config
-from ppaudit.records.labels import classes_in, read_classes
+from ppaudit.records.class_list import read_class_list
+from ppaudit.records.labels import classes_in
 from ppaudit.records.reading import Columns, Layout, read_records
 from ppaudit.records.record import Record, Turn
 from ppaudit.runtime.cache import Cache
@@ -59,7 +60,7 @@ def test_codes_keep_every_digit(codes):
     assert classes.ids(codes) == {code: index for index, code in enumerate(codes)}
     for mapping in (dict(enumerate(codes)), {code: index for index, code in enumerate(codes)}):
         Path("labels.json").write_text(json.dumps(mapping))
-        assert read_classes(Path("labels.json")).names == codes
+        assert read_class_list(Path("labels.json")).classes.names == codes
 
 
 def test_ids_that_pandas_wrote_as_decimals_are_still_ids():

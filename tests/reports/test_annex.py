@@ -129,7 +129,7 @@ def test_a_pass_owns_up_to_an_exposed_class_and_to_what_was_not_tested(world):
     part = Breakdown(by="class", groups=[Subgroup(name="rare", attack="loss", **figures)])
     report = scan_safe(world).model_copy(update={"breakdowns": [part]})
     assert "class 'rare') is more exposed: the attack picks right 71 times" in said(report)
-    assert "Not tested: working out a person's missing details; recovering names" in said(report)
+    assert "Not tested: working out a person's missing details; getting names" in said(report)
     assert "class 'rare'" in markup.markdown(annex_page(report))
 
 

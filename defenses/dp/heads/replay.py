@@ -1,15 +1,16 @@
 """Measuring a private head's noise: it must lie as far from the mean of fresh heads as each of those does."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from scipy.stats import median_abs_deviation
 from torch import Tensor
 
+from ppaudit.defenses.dp.heads.problem import Problem
+from ppaudit.defenses.dp.heads.sums import Head, NoisySums
 from ppaudit.defenses.dp.noise import Randomness
-from ppaudit.defenses.dp.noisy_head import Problem, fit_head
 from ppaudit.formats.guarantee import Account
 from ppaudit.formats.report import Noise
 from ppaudit.runtime.arrays import Floats
@@ -22,12 +23,15 @@ _LEAST_BELOW = 0.1
 _LEAST_ABOVE = 0.4
 
 
-def noise_in(weight: Tensor, problem: Problem, account: Account) -> Noise:
-    fresh = [fit_head(problem, account, Randomness([seed])).weight for seed in range(2 * _REPLAYS)]
+def noise_in(weight: Tensor, fit: Callable[[Problem, NoisySums], Head], problem: Problem, account: Account) -> Noise:
+    def replayed(seed: int) -> Tensor:
+        return fit(problem, NoisySums(problem.units, account, Randomness([seed]))).weight
+
+    fresh = [replayed(seed) for seed in range(2 * _REPLAYS)]
     heads = torch.stack([weight, *fresh]).flatten(1)
     whole = _log_distances(heads)
     ratio = math.exp(whole[0] - np.median(whole[1:]))
-    further = (fit_head(problem, account, Randomness([seed])).weight for seed in range(len(fresh), _MOST_REPLAYS))
+    further = map(replayed, range(len(fresh), _MOST_REPLAYS))
     if _is_too_near(whole, heads, further):
         return Noise(ratio=ratio, status="less")
     # A head's length follows one noisy number, so an honest one may be far too long. Its direction can't stray so.
