@@ -74,7 +74,7 @@ def forecast(name: str | None, options: ProtectOptions) -> list[str]:
     lines += expected_usefulness(expected.figures, evaluation.measured_on, plan.task.headline_metric, ways)
     lines += worst_classes(handover.recalls(plan, expected, original))
     lines += [finding.message for finding in handover.shortfalls(plan, expected, baselines, 1)]
-    return lines + ledger.objections(plan)
+    return lines if options.replaces else lines + ledger.objections(plan)
 
 
 def _plan(name: str | None, options: ProtectOptions, cache: Cache, resumed: Sequence[Manifest] = ()) -> Plan:

@@ -110,7 +110,7 @@ def _of_table(table: Table) -> ClassList:
         raise InputError(
             f"a class can have {_MOST_TEXTS} descriptions and examples of {_MOST_CHARACTERS:,} characters."
         )
-    given = {name: tuple(dict.fromkeys(each)) for name, each in texts.items() if each}
+    given = {name: tuple(sorted(set(each))) for name, each in texts.items() if each}
     if ids is None:
         return ClassList(_in_order(list(texts)), is_in_order=False, texts=given)
     pairs = dict.fromkeys((as_text(row[named[0]]).strip(), as_text(row[ids]).strip()) for row in table.rows)

@@ -11,6 +11,7 @@ from ppaudit.runtime.errors import InputError
 MAX_RECORD_CHARACTERS = 1_000_000
 MAX_COLUMNS = 10_000
 HEADER_SEARCH_ROWS = 30
+_FENCE = "```"  # around a table that was copied from Markdown
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|gesamt(ergebnis|summe)?|ergebnis|count)\W*")
 _FIGURE = re.compile(r"[-+\d\s.,%]*(rows|records)?|=\w+\(.*\)")
 
@@ -91,6 +92,8 @@ def from_grid(grid: Iterable[Sequence[Any]], expected: Collection[str]) -> Table
     while not columns[-1]:
         columns.pop()
     body = [row for row in rows[start + 1 :] if row != header]
+    if start and as_text(rows[start - 1][0]).startswith(_FENCE) and body and body[-1][0] == _FENCE:
+        body.pop()
     while body and len(columns) > 1 and _is_total(body[-1]):
         body.pop()
     if _have_names(body, len(columns)):

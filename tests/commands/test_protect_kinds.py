@@ -196,6 +196,7 @@ def test_a_description_that_quotes_a_record_is_refused(world, protect):
         "label,description\nno,is well\nyes,is ill\n",
         "Our classes\n\nDescription;LABEL\nis well;no\n;\nis  ill;yes\n",
         "id\tname\tmeaning\n1\tyes\tis ill\n0\tno\tis well\n",
+        "```csv\nlabel,description\nno,is well\nyes,is ill\n```\n",
         "label,description,example\nno,is well,\nyes,,is ill\nyes,is ill,\n",
     ],
 )

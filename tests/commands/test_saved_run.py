@@ -359,3 +359,10 @@ def test_every_kind_of_head_gets_its_trainer_s_loss(kind):
         ours = task.losses(subject.model.network, task.batch(subject.encode(subject.members)))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert ppaudit.scan("model", run="run", references=0).attack("loss")
+
+
+def test_a_run_of_format_1_still_opens():
+    shutil.copytree(Path(__file__).parent.parent / "fixtures" / "run-1", ".", dirs_exist_ok=True)
+    report = ppaudit.scan("model", run="run", base="base", references=0)
+    assert (report.verdict, report.people.members, report.data.max_length_source) == ("fail", 20, "saved run")
+    np.testing.assert_allclose(our_losses()[0], json.loads(Path("trainers-losses.json").read_text()), atol=2e-4)

@@ -19,6 +19,7 @@ from ppaudit.api.provider import Examples, Training
 from ppaudit.models.adapters import body_matrices
 from ppaudit.models.batch import Batch, at_rows
 from ppaudit.models.devices import in_batches
+from ppaudit.runtime.errors import InputError
 
 _MATRICES = 6
 _OUTPUTS_AN_INPUT = 5  # directions; a model's activations vary in fewer than their backprops do
@@ -102,10 +103,16 @@ def _factors(losses: Callable[[Batch], Tensor], layers: list[Any], batch: Batch)
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(keep))
         total = losses(batch).sum()
+    shape = (len(batch.examples), max(len(example.ids) for example in batch.examples))
+    # A layer that gets only some tokens, or gets them in another order, would mix the records' gradients.
+    if not all(layer in seen and seen[layer][0].shape[:-1] in (shape, (math.prod(shape),)) for layer in layers):
+        raise InputError(
+            "This architecture's gradients can't be split by record here. Use `train dp --adapter-rank 4`."
+        )
     backprops = torch.autograd.grad(total, [seen[layer][1] for layer in layers])
 
     def by_example(values: Tensor) -> Tensor:
-        return values.reshape(len(batch.examples), -1, values.shape[-1])
+        return values.reshape(*shape, -1)
 
     return [by_example(seen[layer][0]) for layer in layers], [by_example(each) for each in backprops]
 
