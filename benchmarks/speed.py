@@ -19,7 +19,7 @@ from ppaudit.audit.sample import with_sample
 from ppaudit.formats.options import ScanOptions, TrainOptions
 from ppaudit.references.plan import ReferencePlan
 from ppaudit.runtime.cache import Cache
-from ppaudit.runtime.executors import keep_freed_memory
+from ppaudit.runtime.heap import keep_freed_memory
 from ppaudit.tasks.scoring import read_logits
 from ppaudit.training.inputs import from_base
 

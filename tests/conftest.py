@@ -16,7 +16,7 @@ for name in ("GITHUB_STEP_SUMMARY", "PPAUDIT_DEBUG"):
 import hypothesis
 import pytest
 
-from ppaudit.runtime.executors import keep_freed_memory
+from ppaudit.runtime.heap import keep_freed_memory
 
 keep_freed_memory()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -20,7 +20,7 @@ from ppaudit.formats.report import COULD_NOT_AUDIT
 from ppaudit.release.stale_reports import set_aside
 from ppaudit.reports.page import printable
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.executors import keep_freed_memory
+from ppaudit.runtime.heap import keep_freed_memory
 from ppaudit.runtime.progress import log
 
 

@@ -10,6 +10,7 @@ import torch
 from ppaudit.models.batch import Examples, by_length
 from ppaudit.models.configs import text_config
 from ppaudit.runtime.errors import InputError
+from ppaudit.runtime.heap import trim_now_and_then
 from ppaudit.runtime.progress import advance
 
 ACTIVATION_BYTES = 1.3e9
@@ -81,6 +82,7 @@ def in_batches(run: Callable[[list[int]], Result], examples: Examples, tokens: i
             continue
         done += sum(len(examples[row].ids) for row in rows)
         advance(done, in_all)
+        trim_now_and_then()
         yield result
 
 

@@ -1,10 +1,7 @@
 """Where heavy jobs run: this process, local processes or a Dask cluster, behind `concurrent.futures`."""
 
-import ctypes
-import gc
 import os
 import pickle
-import platform
 import signal
 import threading
 import time
@@ -15,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ppaudit.runtime.errors import InputError, explained
+from ppaudit.runtime.heap import keep_freed_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,16 +25,6 @@ def cores() -> int:
     import loky
 
     return int(loky.cpu_count())  # respects affinity and a container's quota
-
-
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system and faults it in again, which costs a fifth of training."""
-    gc.set_threshold(100_000)  # at the default, collecting is a fifth of the time that imports take
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold = -1
-        mmap_threshold = -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 1024**2)
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 1024**2)
 
 
 def run_all(
