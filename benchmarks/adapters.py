@@ -1,7 +1,6 @@
 """Scans of language models' LoRAs: their power, and their CPU time and memory beside the training's."""
 
 import json
-import resource
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import peft
 import transformers
-from common import command, row, run_parts
+from common import children_seconds, command, row, run_parts
 from lora import Lora, files_for, trained
 
 from ppaudit.formats.report import Report
@@ -29,11 +28,6 @@ class Scan(NamedTuple):
     gigabytes: float
 
 
-def _children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def _scan(given: Any, lora: Lora, *flags: str, model: Path | None = None, **options: Any) -> Scan:
     """As a user would run it, with an empty cache."""
     model = model or trained(lora, given.data, given.work)[0]
@@ -41,9 +35,9 @@ def _scan(given: Any, lora: Lora, *flags: str, model: Path | None = None, **opti
     for folder in (out, cache):
         shutil.rmtree(folder, ignore_errors=True)
     options = files_for(lora, given.data, given.work) | {"base": lora.base, "max_length": lora.length} | options
-    before = _children_seconds()
+    before = children_seconds()
     _, _, gigabytes = command("scan", model, *flags, **options, out=out, cache=cache)
-    return Scan(read_report(out), _children_seconds() - before, gigabytes)
+    return Scan(read_report(out), children_seconds() - before, gigabytes)
 
 
 def _show(given: Any, lora: Lora, scan: Scan, *attacks: str) -> None:

@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import argparse
+import resource
 import subprocess
 import sys
 import time
@@ -53,10 +54,15 @@ def command(*words: Any, **options: Any) -> tuple[int, float, float]:
             peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
         except psutil.Error:
             continue
-        time.sleep(0.05)
+        time.sleep(0.1)
     if process.returncode == 2:
         raise SystemExit(f"ppaudit {words[0]} failed")
     return process.returncode, time.perf_counter() - started, peak / 1e9
+
+
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from common import command, files_of, row, run_parts
+from common import children_seconds, command, files_of, row, run_parts
 
 from ppaudit.defenses.dp.accounting import Budget
 from ppaudit.defenses.dp.heads.sums import NoisySums
@@ -32,10 +32,12 @@ def _runs(given: Any, name: str, **options: Any) -> None:
     out, cache = given.work / f"protect-{name}", given.work / "protect-cache"
     for folder in (out, cache):
         shutil.rmtree(folder, ignore_errors=True)
-    status, seconds, memory = command("protect", **options, cache=cache, ledger=cache / "ledger.json", out=out)
+    before = children_seconds()
+    status, _, memory = command("protect", **options, cache=cache, ledger=cache / "ledger.json", out=out)
+    seconds = children_seconds() - before
     report = read_report(out / "confidential")
     ways, best = report.protection.ways, max(report.attacks, key=lambda attack: attack.auc.value)
-    row(name, "exit", status, report.basis, "seconds", seconds, "GB", memory, best.name, best.auc.value)
+    row(name, "exit", status, report.basis, "CPU seconds", seconds, "GB", memory, best.name, best.auc.value)
     row(name, report.protection.metric, *(cell for way in ways for cell in (way.name, way.utility.value)))
     _draws(given, name, **options)
 

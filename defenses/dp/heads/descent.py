@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ppaudit.defenses.dp.heads.problem import Problem, noisy_mean, principal_axes
-from ppaudit.defenses.dp.heads.sums import Head, NoisySums, blocks_of, clipped_block
+from ppaudit.defenses.dp.heads.sums import Head, NoisySums, clipped_block
 
 STEPS = 40
 _MEAN_SHARE = 0.05  # of μ²
@@ -49,7 +49,15 @@ class Space:
     def width(self) -> int:
         return len(self.centre) if self.axes is None else self.axes.shape[1]
 
-    def inputs(self, vectors: Tensor) -> Tensor:
+    def blocks(self, problem: Problem) -> list[Tensor]:
+        """The inputs of the problem's blocks. Along public axes, every head that an audit fits has the same."""
+        if self.axes is None:
+            return [self._inputs(problem.vectors[rows]) for rows in problem.blocks]
+        if self.width not in problem.placed:
+            problem.placed[self.width] = [self._inputs(problem.vectors[rows]) for rows in problem.blocks]
+        return problem.placed[self.width]
+
+    def _inputs(self, vectors: Tensor) -> Tensor:
         placed = vectors - self.centre
         return pad(placed if self.axes is None else placed @ self.axes, (0, 1), value=_CONSTANT)
 
@@ -62,7 +70,7 @@ class Space:
 def descend(problem: Problem, sums: NoisySums, errors: Errors, bias: Tensor, rate: float) -> Head:
     """It spends what is left of the budget. The result is the mean of the later half of the steps."""
     space = Space.of(problem, sums)
-    blocks = [(space.inputs(problem.vectors[rows]), problem.targets[rows]) for rows in blocks_of(problem.units)]
+    blocks = list(zip(space.blocks(problem), (problem.targets[rows] for rows in problem.blocks), strict=True))
     share = (1 - sums.spent) / STEPS
     weights = torch.zeros(len(bias), space.width + 1)
     velocity = torch.zeros_like(weights)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ppaudit.defenses.dp.heads.spreading import Neighbourhood
-from ppaudit.defenses.dp.heads.sums import NoisySums
+from ppaudit.defenses.dp.heads.sums import NoisySums, blocks_of
 from ppaudit.defenses.dp.units import Units
 
 FEWEST_PUBLIC = 500  # vectors
@@ -60,6 +60,11 @@ class Problem:
     units: Units
     public: Public
     several_labels: bool = False
+    placed: dict[int, list[Tensor]] = field(default_factory=dict, init=False)  # along so many public axes, in blocks
+
+    @cached_property
+    def blocks(self) -> list[Tensor]:
+        return list(blocks_of(self.units))
 
 
 def noisy_mean(problem: Problem, sums: NoisySums, share: float) -> tuple[Tensor, float]:
