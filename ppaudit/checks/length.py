@@ -39,7 +39,7 @@ def _weights_agree(subject: Subject, members: Sequence[Example]) -> bool | None:
 def other_readings(subject: Subject, audited: AuditSet, examples: Sequence[Example]) -> dict[str, Altered]:
     model = subject.model
     claimed = subject.length.tokens
-    if not audited.has_outsiders or subject.origin.run:
+    if not audited.has_outsiders or subject.origin.run or subject.by_proof:
         return {}
     drawn = np.random.default_rng(subject.options.seed).permutation(audited.size)[:_TRIED]
     rows = np.sort(np.concatenate([audited.member_rows[drawn], audited.other_rows[drawn]]))
