@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from world import finding_ids, notes, write_csv
 
 import ppaudit
-from ppaudit.defenses.dp.noisy_head import NoisySums
+from ppaudit.defenses.dp.heads.sums import NoisySums
 from ppaudit.models.folder import locate
 from ppaudit.reports.reasons import decided
 

@@ -5,8 +5,8 @@ from opacus.accountants import PRVAccountant
 from scipy import stats
 
 from ppaudit.defenses.dp.accounting import Budget, epsilon_of
+from ppaudit.defenses.dp.heads.sums import NoisySums
 from ppaudit.defenses.dp.noise import Randomness
-from ppaudit.defenses.dp.noisy_head import NoisySums
 from ppaudit.formats.policy import Limits, RocLimits
 from ppaudit.runtime.errors import InputError
 from ppaudit.stats.epsilon import mu_from_canaries, one_run_refutes
