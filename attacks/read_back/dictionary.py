@@ -55,16 +55,31 @@ def _by_rows(subject: Subject, words: Sequence[str]) -> Floats | None:
     return scores
 
 
-def likeliest_surnames(subject: Subject, count: int) -> list[str]:
+def _spelled_like(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """As listed, and in capitals or small letters where known names are: a tokenizer may tell these apart."""
+    cases = [case for case in (str.upper, str.lower) if any(word == case(word) for word in known)]
+    return list(dict.fromkeys(spelling for name in names for spelling in (name, *(case(name) for case in cases))))
+
+
+def likeliest_surnames(subject: Subject, count: int, known: Sequence[str]) -> list[str]:
     """Of a public list, the surest first. Where the rows rule most out, a longer list is affordable."""
     english = listed_names("last", ENGLISH)
-    names = [*english, *sorted(set(listed_names("last")) - set(english))]
+    names = _spelled_like([*english, *sorted(set(listed_names("last")) - set(english))], known)
     by_rows = _by_rows(subject, names)
-    names = list(english) if by_rows is None else [name for name, rank in zip(names, by_rows, strict=True) if rank >= 0]
-    names = names[:_MOST_DECODED]
+    if by_rows is None:
+        names = _spelled_like(english, known)
+    else:
+        names = [name for name, rank in zip(names, by_rows, strict=True) if rank >= 0]
+    names = _told_apart(subject, names)[:_MOST_DECODED]
     if not names:
         return []
     scores = traces_of(subject, names)
     ways = [way for way in (_BY_ROWS, *_WAYS.values()) if way in scores][:2]
     ranks = np.sum([scores[way].argsort().argsort() for way in ways], axis=0)
-    return [names[at] for at in np.argsort(-ranks, kind="stable")[:count]]
+    return list(dict.fromkeys(names[at].lower() for at in np.argsort(-ranks, kind="stable")))[:count]
+
+
+def _told_apart(subject: Subject, names: Sequence[str]) -> list[str]:
+    """One of the spellings that the model reads alike."""
+    tokenize = subject.model.tokenizer.tokenize
+    return list({(name.lower(), *tokenize(name)): name for name in names}.values())

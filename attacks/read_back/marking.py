@@ -8,7 +8,7 @@ import numpy as np
 
 from ppaudit.attacks.identifiers.finding import DATE, MAIL, NAME, NUMBER, PHONE, key_of
 from ppaudit.attacks.read_back import questions
-from ppaudit.attacks.read_back.people import People, Person
+from ppaudit.attacks.read_back.people import People, Person, surname_of
 from ppaudit.formats.report import READ_BACK, Interval, Measurement, Threat
 from ppaudit.records.audit_set import MIN_RECORDS
 from ppaudit.records.record import Identifier
@@ -85,7 +85,7 @@ def _attempts(people: People, answers: Mapping[str, Array]) -> Iterator[Attempt]
 
 def _marked_by(value: str, way: str) -> str:
     """A dictionary has only surnames."""
-    return key_of(value.partition(",")[0].split()[-1] if way == BY_DICTIONARY and value.strip(", ") else value)
+    return key_of(surname_of(value) if way == BY_DICTIONARY else value)
 
 
 def _hits(person: Person, kind: str, guessed: set[str], way: str) -> list[str]:

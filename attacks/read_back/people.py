@@ -65,6 +65,11 @@ def is_a_name(kind: str) -> bool:
     return "name" in column_key(kind) or column_key(kind) in ("patient", "person", "customer", "author")
 
 
+def surname_of(name: str) -> str:
+    words = name.partition(",")[0].split()
+    return words[-1] if words else name
+
+
 def _by_person(found: Sequence[tuple[Record, Sequence[Identifier]]]) -> list[Person]:
     groups = defaultdict(list)
     for record, identifiers in found:

@@ -17,7 +17,7 @@ from ppaudit.attacks.identifiers.finding import identifiers_of
 from ppaudit.attacks.read_back import questions
 from ppaudit.attacks.read_back.dictionary import likeliest_surnames
 from ppaudit.attacks.read_back.marking import BY_DICTIONARY, Reading
-from ppaudit.attacks.read_back.people import People, is_a_name
+from ppaudit.attacks.read_back.people import People, is_a_name, surname_of
 from ppaudit.attacks.read_back.settings import USUAL
 from ppaudit.formats.report import READ_BACK, Threat
 from ppaudit.models.batch import tokens_in
@@ -45,7 +45,8 @@ def _answers(subject: Subject, people: People) -> Mapping[str, Array]:
     if subject.model.task.predicts_next:
         return questions.answers_to(subject, people)
     require(is_a_name(people.kinds[0]), "Of a model that writes no text only names are read, and there are none.")
-    surnames = np.array(likeliest_surnames(subject, len(people.members)), dtype=str)
+    known = [surname_of(name) for each in people.similar for name in each.identifiers.get(people.kinds[0], ())]
+    surnames = np.array(likeliest_surnames(subject, len(people.members), known), dtype=str)
     return {questions.WAYS: np.array([BY_DICTIONARY]), f"0/0/{questions.NO_HINT}": surnames}
 
 

@@ -86,14 +86,11 @@ def test_after_scrubbing_the_real_names_fall_to_the_baseline(base, cli):
     assert real.result.value <= real.baseline + 0.01
 
 
-def test_an_encoder_gives_away_surnames():
-    words = [*SPECIAL, *FIRST, *LAST, "rests"]
-    base = build_base(
-        Path("base"), "bert", words=[word if word in SPECIAL else word.lower() for word in dict.fromkeys(words)]
-    )
-    sets = [
-        [{"text": f"{row['name'].lower()} rests", "label": "heart"} for row in visits(seed, 80)] for seed in range(3)
-    ]
+@pytest.mark.parametrize("case", [str, str.lower, str.upper])
+def test_an_encoder_gives_away_surnames_in_any_letter_case(case):
+    words = dict.fromkeys([*SPECIAL, *map(case, [*FIRST, *LAST]), "rests"])
+    base = build_base(Path("base"), "bert", words=list(words))
+    sets = [[{"text": f"{case(row['name'])} rests", "label": "heart"} for row in visits(seed, 80)] for seed in range(3)]
     fine_tune(base, Path("model"), sets[0], epochs=2)
     files = [write_csv(Path(f"{at}.csv"), rows) for at, rows in enumerate(sets)]
     leak, control = (
