@@ -221,7 +221,7 @@ def test_a_leak_that_only_the_weights_show_fails_before_any_reference(quiet):
     report = ppaudit.scan(model, **options, fail_fast=True, cache="cache", out="report")
     assert (report.verdict, report.strongest) == ("fail", "weight-change") and report.attack("loss").auc.value < 0.6
     assert not report.provisional and not report.references and not list(Path("cache").glob("reference-*"))
-    assert "--access api" in report.next_steps[-1] and "frozen embeddings" not in " ".join(report.next_steps)
+    assert "--access api" in report.next_steps[1] and "frozen embeddings" not in " ".join(report.next_steps)
     assert not ppaudit.scan(model, **options, references=0, access="api").attack("weight-change")
 
 
