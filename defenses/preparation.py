@@ -9,6 +9,7 @@ from typing import Any
 
 from ppaudit.api.provider import Examples, Provider, Release, Training
 from ppaudit.defenses.dp import guarantee
+from ppaudit.defenses.dp.one_layout import check_one_form, check_one_kind_of_label
 from ppaudit.defenses.dp.public_parts import check_public_base, check_public_parts
 from ppaudit.formats.manifest import Manifest
 from ppaudit.formats.options import ModelOptions, TrainOptions
@@ -110,9 +111,13 @@ def _beside(out: Path, ending: str) -> Path:
 
 
 def prepare(
-    provider: Provider, options: TrainOptions, inputs: TrainingInputs, unseen: Sequence[Record] = ()
+    provider: Provider,
+    options: TrainOptions,
+    inputs: TrainingInputs,
+    unseen: Sequence[Record] = (),
+    non_members: Sequence[Record] = (),
 ) -> Prepared:
-    """`unseen` are records like the members, by which a base that is declared public is tested."""
+    """A base that is declared public is tested by the `unseen` records, and the proxy against any `non_members`."""
     factory = inputs.factory
     task = factory.task
     provider = provider.fitted_to(inputs, options).settled(factory)
@@ -122,13 +127,16 @@ def prepare(
         if inputs.repeating_ids and not inputs.teacher:  # a student's unit is its teacher's
             raise InputError(" ".join(may_name_people(inputs.repeating_ids)))
         check_public_parts(provider, factory, members, declared=inputs.declares_classes)
+        check_one_form(members, inputs.tokenizer)
+        if not options.task:
+            check_one_kind_of_label(members)
         check_public_base(factory, inputs.tokenizer, members, unseen, device, declared=options.public_base)
 
     def encoded(records: Sequence[Record]) -> Examples:
         return factory.with_base_fit(task.encode(records, inputs.tokenizer, inputs.max_length), device)
 
     canaries = invent_canaries(options.canaries, task, inputs.tokenizer) if options.canaries else []
-    proxy = read_proxy(task, options, provider, inputs.members) if provider.needs_public else []
+    proxy = read_proxy(task, options, provider, inputs.members, non_members) if provider.needs_public else []
     if provider.needs_private_teacher:
         assert inputs.teacher is not None
         taught = _taught(inputs.teacher, proxy, encoded(proxy), device)
@@ -147,12 +155,21 @@ def prepare(
     return Prepared(provider, options, inputs, training, canaries)
 
 
-def read_proxy(task: Task, options: ModelOptions, provider: Provider | None, members: Sequence[Record]) -> list[Record]:
+def read_proxy(
+    task: Task,
+    options: ModelOptions,
+    provider: Provider | None,
+    members: Sequence[Record],
+    held_out: Sequence[Record] = (),
+) -> list[Record]:
     if options.proxy is None or not members:
         return []
     labelled = bool(provider and provider.labels_public)
     whole = bool(provider and provider.is_private)
-    records = read_public(options.proxy, task.layout, Columns.of(options), members, labelled=labelled, whole=whole)
+    columns = Columns.of(options)
+    records = read_public(
+        options.proxy, task.layout, columns, members, labelled=labelled, whole=whole, held_out=held_out
+    )
     return with_targets(task, records, options.proxy) if labelled else records
 
 

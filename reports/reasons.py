@@ -181,9 +181,10 @@ def _why_it_passes(report: Report) -> list[str]:
     limits = f"AUC {report.limits.auc:.2f}, and {report.limits.tpr:.0%} of members found at 1% false alarms"
     proof = report.proof
     if report.basis == "attacks" or proof is None:
-        text = f"These {len(report.attacks)} attacks found nothing above these limits: {limits}."
+        tried = "The audit's" if report.withheld else f"These {len(report.attacks)}"
+        text = f"{tried} attacks found nothing above these limits: {limits}."
         text += " That is evidence, not a guarantee against other attacks."
-        if not report.people:
+        if not report.people and not report.withheld:
             text += " It is of single records; --group-column audits people."
         return [text]
     judged = sum(attack.status != "not-judged" for attack in report.attacks)
@@ -216,6 +217,8 @@ def _headline(report: Report, judgement: Judgement, reasons: Sequence[Reason]) -
         is_of_people = report.proof.person or report.proof.unit == PERSON
         whom = "people in the training data" if is_of_people else "training records"
         return f"No attack can find more than {most} in 100 {whom} while wrongly flagging 1 in 100 outsiders."
+    if report.withheld:
+        return "The attacks leave a point open." if judgement.doubts else "No attack that was tried exceeds the limits."
     for estimate in report.threats_named([ESTIMATE]):
         picks = f"an attacker picks the training record {estimate.result.value * 100:.0f} times in 100"
         return f"Without non-members the risk is only an estimate: in models trained alike, {picks}."

@@ -46,7 +46,7 @@ def summary_of(report: Report) -> Summary:
 def _tick(report: Report, check: CheckResult) -> Tick:
     """Without records, these checks only see that the files and weights are of known kinds."""
     unsearched = check.id == "folder" and "members" not in report.run.options
-    unread = check.id == "weights" and not (report.attacks or standing_proof(report))
+    unread = check.id == "weights" and not (report.attacks or standing_proof(report) or report.withheld)
     status = "not-run" if check.status == "ok" and (unsearched or unread) else check.status
     return Tick(check.label or check.id, status)
 
@@ -87,7 +87,7 @@ def _risk(report: Report) -> Risk:
     (attacks, limits) = _leading(report)
     proof = _proved(report)
     rates = [attack.judged.tpr for attack in attacks if attack.judged.tpr]
-    own = Crowd("This model", "not measured", 0, 0)
+    own = Crowd("This model", "confidential" if report.withheld else "not measured", 0, 0)
     picks = None
     if proof:
         limits = (report.limits.person if report.proof and report.proof.person else None) or report.limits
@@ -150,6 +150,8 @@ def _what_is_learned(report: Report) -> Iterator[str]:
         yield f"{whether} {worked} The limit is {limit}."
     elif attacks:
         yield f"{whether} There were too few records to count how many can be identified."
+    elif report.withheld:
+        yield f"{whether} The limit is {limit}, and the confidential report has what the attacks achieved."
     else:
         yield "That isn't known. No attack ran on the model."
     for guess in report.threats_named([ESTIMATE]):
@@ -200,6 +202,8 @@ def by_person_caveat(report: Report) -> Iterator[str]:
     proof = standing_proof(report)
     if proof and (proof.person or proof.unit == PERSON):
         return
+    if report.withheld and report.has_loose_guarantee and report.privacy and report.privacy.unit == PERSON:
+        return
     if report.people is None:
         yield "The figures are for single records. People with several may be over the limits."
     elif report.people.verdict == "inconclusive":
@@ -226,7 +230,8 @@ def _how_sure(report: Report) -> Iterator[str]:
         )
     elif report.verdict == "pass":
         chance = f"Allowing for chance, the figure may be up to {own.at_most} in 100."
-        yield f"Fairly sure, but it is no guarantee. It rests on {tried}. {chance} Future attacks may do better."
+        rests_on = "It rests on simulated attacks." if report.withheld else f"It rests on {tried}. {chance}"
+        yield f"Fairly sure, but it is no guarantee. {rests_on} Future attacks may do better."
         if report.has_loose_guarantee and report.privacy:
             yield f"Its noise (ε = {report.privacy.claimed_epsilon:g}) is too little to prove that the limits hold."
     elif has_open_attack(report):
@@ -259,7 +264,7 @@ def _steps_to_release(report: Report) -> Iterator[str]:
         yield f"Have your team state the {' and '.join(report.release.unstated)}, which the annex lacks."
     yield "Read and sign the annex (annex.html), and file it with this report."
     yield f"Share {'the model folder, unchanged' if report.access == 'weights' else 'access to its answers only'}."
-    if report.basis == "proof" and (report.withheld or report.confidential):
+    if (report.basis == "proof" or report.has_loose_guarantee) and (report.withheld or report.confidential):
         yield "Keep the folder confidential/, which has the model's usefulness and all that was measured."
 
 

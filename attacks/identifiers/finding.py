@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from phonenumbers import Leniency, PhoneNumberMatcher
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from ppaudit.attacks.identifiers.names import ENGLISH, known_names
+from ppaudit.attacks.identifiers.spelling import LETTER, PARTICLES, key_of
 from ppaudit.records.record import Entity, Identifier, Record, Tagger
-from ppaudit.records.table import folded
 
 NAME = "name"
 PHONE = "phone"
@@ -41,9 +42,15 @@ _FORMS = [
 _PATTERNS = [(kind, re.compile(form)) for kind, form in _FORMS]
 _LONG_NUMBER = re.compile(r"(?<![\w.,-])(?:[A-Z]{1,3}-?\d{5,12}|\d{6,12})(?![\w-]|[.,]\d)")
 _MAY_HOLD_A_PHONE = re.compile(r"\d\d[ .)-]+\d{2,4}[ .-]?\d\d")
-_WORD = re.compile(r"[^\W\d_]{1,40}(?:['\u2019-][^\W\d_]{2,40})?")
-_TITLE = re.compile(r"(?i)\b(?:mr|mrs|ms|miss|mx|dr|doctor|prof|herr|frau)\.? $")
-_LABEL = re.compile(r"(?i)\b(?:(?:patient|name|client|customer|signed|pt) ?:|name is|dear|signed by) $")
+_WORD = re.compile(rf"{LETTER}{{1,40}}(?:['\u2019-]{LETTER}{{2,40}})?")
+_TITLE = re.compile(r"(?i)\b(?:mr|mrs|ms|miss|mx|dr|doctor|prof|herr|frau)(?:\.|\.?[ \t]{1,3})$")
+_LABEL = re.compile(
+    r"(?i)\b(?:(?:patient|name|client|customer|signed|pt)[ *_]{0,3}:[\s*_]*|(?:name is|dear|signed by) +)$"
+)
+_BEFORE = 32  # characters, in which a title or a label is looked for
+_WITHIN_A_NAME = re.compile(rf" (?:(?:{'|'.join(PARTICLES)}) ){{0,2}}")
+_FIELDS = ("age", "date", "dob", "mrn", "phone", "sex")  # that follow a name in a heading
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _OF_A_TAGGER = {
     NAME: ("per", "person", "name", "patient", "doctor", "staff", "hcw"),
     PHONE: ("phone", "fax"),
@@ -52,18 +59,14 @@ _OF_A_TAGGER = {
     NUMBER: ("id", "idnum", "medicalrecord", "mrn", "ssn"),
 }
 _KINDS = {label: kind for kind, labels in _OF_A_TAGGER.items() for label in labels}
-_MOST_WORDS = 3  # of a name
+_MOST_WORDS = 3  # of a name, besides initials
+_MOST_INITIALS = 2
 
 
 class _Word(NamedTuple):
     text: str
     start: int
     end: int
-
-
-def key_of(value: str) -> str:
-    """Equal for spellings that differ only in case, spacing or punctuation."""
-    return "".join(filter(str.isalnum, folded(value)))
 
 
 def finder(tagger: Tagger | None = None) -> Tagger:
@@ -105,31 +108,49 @@ def _by_form(text: str) -> Iterator[Entity]:
 def _names(text: str) -> Iterator[Entity]:
     has_case = not text.islower()
     words = [_Word(match[0], *match.span()) for match in _WORD.finditer(text) if not has_case or match[0][0].isupper()]
+    most = _MOST_WORDS + _MOST_INITIALS
     for number, word in enumerate(words):
-        run = _run_from(text, words[number : number + _MOST_WORDS + 1])
-        count = _words_of_a_name(text[max(word.start - 12, 0) : word.start], [each.text for each in run], has_case)
+        before = text[max(word.start - _BEFORE, 0) : word.start]
+        run = _run_from(text, words[number : number + most])
+        count = _words_of_a_name(before, [each.text for each in run], has_case)
         if count:
             yield Entity(word.start, run[count - 1].end, NAME)
-        following = words[number + 1 : number + 2]
-        if has_case and following and text[word.end : following[0].start] == ", ":  # as in "Chang, Megan"
-            is_listed = word.text.casefold() in known_names("last")
-            is_announced = _LABEL.search(text[max(word.start - 12, 0) : word.start]) or word.text.isupper()
-            if is_listed and is_announced and following[0].text.casefold() in known_names("first"):
-                yield Entity(word.start, following[0].end, NAME)
+        following = words[number + len(run) : number + len(run) + most]
+        if has_case and following and text[run[-1].end : following[0].start] in (",", ", "):
+            given = _run_from(text, following)
+            if _is_surname_first(before, run, given[0].text):
+                yield Entity(word.start, given[-1].end, NAME)
+
+
+def _is_surname_first(before: str, surname: Sequence[_Word], first: str) -> bool:
+    """As in "Chang, Megan". After a whole name, a comma leads to something else."""
+    is_listed = first.casefold() in known_names("first")
+    if _LABEL.search(before):
+        return is_listed or (len(surname) == 1 and len(first) > 1 and not _ends_a_name(first))
+    is_in_capitals = len(surname) == 1 and surname[0].text.isupper()
+    return is_in_capitals and is_listed and surname[0].text.casefold() in known_names("last")
+
+
+def _ends_a_name(word: str) -> bool:
+    """A word that may have its capital for another reason."""
+    small = word.casefold()
+    is_common = small in ENGLISH_STOP_WORDS or small in _WEEKDAYS or small in _FIELDS
+    return len(word) > 1 and is_common and small not in known_names("last", ENGLISH)
 
 
 def _run_from(text: str, words: Sequence[_Word]) -> list[_Word]:
-    """The words that follow each other, with any initial between them."""
+    """The words that follow each other, with any initials or particles between them."""
     run = [words[0]]
     for word in words[1:]:
         gap = text[run[-1].end : word.start]
-        follows = gap == " " or (gap == ". " and len(run[-1].text) == 1)
-        if not follows:
+        follows = _WITHIN_A_NAME.fullmatch(gap) or (gap in (".", ". ") and len(run[-1].text) == 1)
+        is_full = sum(len(each.text) > 1 for each in run) == _MOST_WORDS
+        if not follows or is_full or _ends_a_name(word.text):
             break
         run.append(word)
     while len(run) > 1 and len(run[-1].text) == 1:
         run.pop()
-    return run[:_MOST_WORDS]
+    return run
 
 
 def _words_of_a_name(before: str, words: Sequence[str], has_case: bool) -> int:

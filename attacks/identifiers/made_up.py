@@ -3,14 +3,13 @@
 import random
 import re
 import string
-from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import count
 
-from ppaudit.attacks.identifiers.finding import DATE, MAIL, MONTHS, NAME, key_of
+from ppaudit.attacks.identifiers.finding import DATE, MAIL, MONTHS, NAME
 from ppaudit.attacks.identifiers.names import ENGLISH, Part, listed_names
+from ppaudit.attacks.identifiers.spelling import NAME_WORD, TITLES, key_of
 
-NAME_WORD = re.compile(r"[^\W\d_]+(?:['\u2019][^\W\d_]{2,})?")
-_TITLES = ("mr", "mrs", "ms", "miss", "dr", "prof", "jr", "sr", "md", "phd")
 _TRIES = 200
 
 
@@ -18,32 +17,42 @@ _TRIES = 200
 class MadeUp:
     """One person's. The same value gives the same one again, and so does each word of a name."""
 
-    real: Collection[str]  # the keys of everyone's identifiers, and of their names' words, which are never drawn
+    taken: set[str]  # keys that are never drawn: of real identifiers and names' words, and of numbers that others got
     keeps_length: bool  # so that offsets into the texts stay true
     chance: random.Random = field(default_factory=random.SystemRandom)
     _drawn: dict[str, str] = field(default_factory=dict)
 
     def instead_of(self, value: str, kind: str) -> str:
         if kind == NAME:
-            words = [word for word in NAME_WORD.finditer(value) if word[0].casefold() not in _TITLES]
+            words = [word for word in NAME_WORD.finditer(value) if word[0].casefold() not in TITLES]
             surname = words[0 if "," in value else -1] if words else None
             parts: dict[int, Part] = {word.start(): "last" if word is surname else "first" for word in words}
             return NAME_WORD.sub(lambda word: self._word(word[0], parts.get(word.start())), value)
         key = f"{kind}:{value.casefold()}" if kind in (DATE, MAIL) else key_of(value)
         if key not in self._drawn:
-            drawn = (self._date(value) if kind == DATE else self._scrambled(value) for _ in range(_TRIES))
-            self._drawn[key] = next((each for each in drawn if key_of(each) not in self.real), self._scrambled(value))
-        return self._drawn[key] if kind in (DATE, MAIL) else _punctuated_like(value, self._drawn[key])
+            self._drawn[key] = self._fresh(value, kind)
+        drawn = self._drawn[key]
+        return drawn if kind in (DATE, MAIL) or len(drawn) > len(value) else _punctuated_like(value, drawn)
+
+    def _fresh(self, value: str, kind: str) -> str:
+        """Two people never get the same number, so where all of this length are taken it gets longer."""
+        if kind == DATE:
+            dates = (self._date(value) for _ in range(_TRIES))
+            return next((each for each in dates if key_of(each) not in self.taken), self._date(value))
+        drawn = (self._scrambled("0" * (tries // _TRIES) + value) for tries in count())
+        fresh = next(each for each in drawn if key_of(each) not in self.taken)
+        self.taken.add(key_of(fresh))
+        return fresh
 
     def _word(self, word: str, part: Part | None) -> str:
         if part is None:
             return word
-        key = f"{NAME}:{word.casefold()}"
+        key = f"{NAME}:{key_of(word)}"
         if key not in self._drawn:
             lists = (listed_names(part, ENGLISH), listed_names(part))
             drawn = (self.chance.choice(names) for names in lists for _ in range(_TRIES))
             fitting = (name for name in drawn if not self.keeps_length or len(name) == len(word))
-            fresh = (name for name in fitting if key_of(name) not in self.real) if len(word) > 1 else iter(())
+            fresh = (name for name in fitting if key_of(name) not in self.taken) if len(word) > 1 else iter(())
             self._drawn[key] = next(fresh, None) or self._scrambled(word).capitalize()
         return _cased_like(word, self._drawn[key])
 

@@ -1,60 +1,31 @@
 """Replacing the identifiers in rows of any shape, alike in all of one person's."""
 
-import datetime
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from ppaudit.attacks.identifiers.finding import DATE, MAIL, NAME, NUMBER, finder, key_of, without_overlaps
-from ppaudit.attacks.identifiers.made_up import NAME_WORD, MadeUp
+from ppaudit.attacks.identifiers.cells import edited, has_offsets, keys_in, texts_in
+from ppaudit.attacks.identifiers.finding import DATE, MAIL, NAME, NUMBER, PHONE, finder, without_overlaps
+from ppaudit.attacks.identifiers.made_up import MadeUp
+from ppaudit.attacks.identifiers.spelling import (
+    NAME_WORD,
+    PARTICLES,
+    as_a_word,
+    key_in_any_order,
+    key_of,
+    without_accents,
+    words_of,
+)
 from ppaudit.attacks.read_back.people import is_a_name
-from ppaudit.records.exports import spans_in
 from ppaudit.records.record import Entity, Identifier, Tagger
-from ppaudit.records.table import as_text, column_key
+from ppaudit.records.table import column_key
+from ppaudit.runtime.errors import InputError
 
-_WORD_LISTS = ("tokens", "words", "token", "word")
-_NOT_TEXT = ("role", "from", "type", "label", "labels", "tags", "nertags")
-_OFFSET_KEYS = ("start", "startoffset", "answerstart", "beginoffset")
-Edit = Callable[[str], str]
-
-
-def edited(value: Any, edit: Edit, key: str = "") -> Any:
-    """A copy with every text edited, at any depth. A list of words is one text, and keeps its number of words."""
-    if isinstance(value, dict):
-        return {name: edited(cell, edit, column_key(name)) for name, cell in value.items()}
-    if isinstance(value, list):
-        if key in _WORD_LISTS and value and all(isinstance(word, str) and " " not in word for word in value):
-            return edit(" ".join(value)).split(" ")
-        return [edited(item, edit, key) for item in value]
-    if key in (*_NOT_TEXT, *_OFFSET_KEYS) or isinstance(value, bool):
-        return value
-    if isinstance(value, int | float) and as_text(value).isdecimal():
-        changed = edit(as_text(value))
-        return type(value)(changed) if changed.isdecimal() else value
-    if isinstance(value, datetime.date):  # as a workbook stores it
-        day = datetime.date.fromisoformat(edit(value.isoformat()[:10]))
-        return value.replace(day.year, day.month, day.day)
-    return edit(value) if isinstance(value, str) else value
-
-
-def _texts_in(row: Any) -> list[str]:
-    texts: list[str] = []
-
-    def keep(text: str) -> str:
-        texts.append(text)
-        return text
-
-    edited(row, keep)
-    return texts
-
-
-def _has_offsets(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(column_key(name) in _OFFSET_KEYS or _has_offsets(cell) for name, cell in value.items())
-    return isinstance(value, list) and (bool(spans_in(value)) or any(map(_has_offsets, value)))
+_CATEGORIES = ("type", "label", "labels", "tags", "nertags")  # a class may be called after somebody, as diseases are
+_SHORTEST_NUMBER = 4  # characters; a shorter one in a text is some other number
+_FULL_NAME = (2, 3)  # words
 
 
 @dataclass
@@ -68,30 +39,64 @@ def scrubbed(
     rows: Sequence[Any], people: Sequence[str | None], listed: Sequence[Sequence[Identifier]], tagger: Tagger | None
 ) -> Scrubbed:
     """`listed` has each row's identifiers as its columns give them. Without `people`, a full name stands for one."""
-    texts = list(dict.fromkeys(text for row in rows for text in _texts_in(row) if not text.isdecimal()))
-    entities = dict(zip(texts, finder(tagger)(texts), strict=True))
+    _check_keys(rows)
     known: dict[object, dict[str, str]] = defaultdict(dict)  # each person's identifiers, with their kinds
     owners = []
-    for number, (row, person, own) in enumerate(zip(rows, people, listed, strict=True)):
-        found = {text[start:end]: kind for text in _texts_in(row) for start, end, kind in entities.get(text, ())}
-        found |= {value.removesuffix(" 00:00:00"): _kind_of(name, value) for name, value in own}
-        full_names = (key_of(value) for value, kind in found.items() if kind == NAME and " " in value)
+    for number, (person, found) in enumerate(zip(people, _found(rows, listed, tagger), strict=True)):
+        full_names = (key_in_any_order(value) for value, kind in found.items() if kind == NAME and " " in value)
         owners.append(person or next(full_names, number))
         known[owners[-1]] |= found
 
     values = [(value, kind) for own in known.values() for value, kind in own.items()]
-    real = {key_of(value) for value, _ in values}
-    real |= {key_of(word) for value, kind in values if kind == NAME for word in NAME_WORD.findall(value)}
-    keeps_length = any(map(_has_offsets, rows))
-    made_up = {owner: MadeUp(real, keeps_length) for owner in known}
+    taken = {key_of(value) for value, _ in values}
+    taken |= {key_of(word) for value, kind in values if kind == NAME for word in words_of(value)}
+    keeps_length = any(map(has_offsets, rows))
+    columns = {column_key(name.rpartition(".")[2]) for own in listed for name, _ in own}
     result = Scrubbed()
+    replacers = {
+        owner: _Replacer(own, columns, MadeUp(taken, keeps_length), result.counts) for owner, own in known.items()
+    }
     for row, owner in zip(rows, owners, strict=True):
         before = result.counts.total()
-        result.rows.append(
-            edited(row, partial(_replaced, known=known[owner], made_up=made_up[owner], counts=result.counts))
-        )
+        result.rows.append(edited(row, replacers[owner].replaced))
         result.untouched += result.counts.total() == before
     return result
+
+
+def _check_keys(rows: Sequence[Any]) -> None:
+    keys = sorted({key for row in rows for key in keys_in(row)})
+    if any(entity.type in (NAME, PHONE, MAIL) for entities in finder()(keys) for entity in entities):
+        problem = "The name of a column or a key seems to hold an identifier, and would stay."
+        raise InputError(f"{problem} If the first row is a record, add a header; otherwise rename it.")
+
+
+def _found(rows: Sequence[Any], listed: Sequence[Sequence[Identifier]], tagger: Tagger | None) -> list[dict[str, str]]:
+    """For each row, its identifiers with their kinds. A full name that one row shows is looked for in all."""
+    own_texts = [
+        [text for text, key in texts_in(row) if key not in _CATEGORIES and not text.isdecimal()] for row in rows
+    ]
+    texts = list(dict.fromkeys(text for own in own_texts for text in own))
+    entities = dict(zip(texts, finder(tagger)(texts), strict=True))
+    found = []
+    for own, values in zip(own_texts, listed, strict=True):
+        in_texts = {text[start:end]: kind for text in own for start, end, kind in entities[text]}
+        found.append(in_texts | {value.removesuffix(" 00:00:00"): _kind_of(name, value) for name, value in values})
+    names = {value for own in found for value, kind in own.items() if kind == NAME and len(words_of(value)) > 1}
+    keys = set(map(key_in_any_order, names))
+    elsewhere = {text: dict.fromkeys(_full_names(text, keys), NAME) for text in texts}
+    for values_of_a_row, own in zip(found, own_texts, strict=True):
+        for text in own:
+            values_of_a_row |= elsewhere[text]
+    return found
+
+
+def _full_names(text: str, keys: Collection[str]) -> Iterator[str]:
+    words = list(NAME_WORD.finditer(text)) if keys else []
+    own = [key_of(word[0]) for word in words]
+    for length in _FULL_NAME:
+        for at in range(len(words) - length + 1):
+            if "".join(sorted(own[at : at + length])) in keys and (text.islower() or not words[at][0].islower()):
+                yield text[words[at].start() : words[at + length - 1].end()]
 
 
 def _kind_of(column: str, value: str) -> str:
@@ -102,29 +107,50 @@ def _kind_of(column: str, value: str) -> str:
     return found[0].type if found else NUMBER
 
 
-def _mentions(text: str, known: Mapping[str, str]) -> Iterator[Entity]:
-    """Whole values first, and then the single words of names, as in a later "Ms. Chang" or "Megan said"."""
-    for value in sorted(known, key=len, reverse=True):
-        pieces = re.findall(r"[^\W_]+", value)
-        is_a_number = known[value] not in (NAME, DATE, MAIL)
-        pattern = (
-            r"[ ().-]{0,3}".join(map(re.escape, pieces)) if is_a_number else r"\s+".join(map(re.escape, value.split()))
-        )
-        is_one_word = known[value] == NAME and len(pieces) == 1
-        for found in re.finditer(rf"(?<![^\W_]){pattern}(?![^\W_])", text, 0 if is_one_word else re.IGNORECASE):
-            yield Entity(*found.span(), known[value])
-    words = {
-        word for value, kind in known.items() if kind == NAME for word in NAME_WORD.findall(value) if len(word) > 1
-    }
-    spellings = {form for word in words for form in (word, word.capitalize(), word.upper())}
-    yield from (Entity(*word.span(), NAME) for word in NAME_WORD.finditer(text) if word[0] in spellings)
+@dataclass(frozen=True, repr=False)
+class _Replacer:
+    """For one person."""
 
+    known: Mapping[str, str]  # their identifiers, with the kinds
+    columns: Collection[str]  # the keys of those that hold identifiers
+    made_up: MadeUp
+    counts: Counter[str]
 
-def _replaced(text: str, known: Mapping[str, str], made_up: MadeUp, counts: Counter[str]) -> str:
-    pieces = []
-    position = 0
-    for start, end, kind in without_overlaps(_mentions(text, known)):
-        pieces += [text[position:start], made_up.instead_of(text[start:end], kind)]
-        position = end
-        counts[kind] += 1
-    return "".join([*pieces, text[position:]])
+    def replaced(self, text: str, key: str) -> str:
+        plain, places = without_accents(text)
+        is_listed = key in self.columns
+        mentions = list(self._whole_values(plain, is_listed))
+        if is_listed or key not in _CATEGORIES:
+            mentions += self._words_of_names(plain)
+        pieces = []
+        position = 0
+        for start, end, kind in without_overlaps(mentions):
+            pieces += [text[position : places[start]], self.made_up.instead_of(text[places[start] : places[end]], kind)]
+            position = places[end]
+            self.counts[kind] += 1
+        return "".join([*pieces, text[position:]])
+
+    def _whole_values(self, text: str, is_listed: bool) -> Iterator[Entity]:
+        for value in sorted(self.known, key=len, reverse=True):
+            kind = self.known[value]
+            plain, _ = without_accents(value)
+            pieces = re.findall(r"[^\W_]+", plain)
+            if kind in (NAME, DATE, MAIL):
+                pattern = r"\s+".join(map(re.escape, plain.split()))
+            elif is_listed or len("".join(pieces)) >= _SHORTEST_NUMBER:
+                pattern = r"[ ().-]{0,3}".join(map(re.escape, pieces))
+            else:
+                continue
+            is_one_word = kind == NAME and len(pieces) == 1
+            for found in re.finditer(as_a_word(pattern), text, 0 if is_one_word else re.IGNORECASE):
+                yield Entity(*found.span(), kind)
+
+    def _words_of_names(self, text: str) -> Iterator[Entity]:
+        """As in a later "Ms. Chang" or "Megan said". But "brown" is another word than "Brown"."""
+        names = (value for value, kind in self.known.items() if kind == NAME)
+        words = {word for name in names for word in words_of(name) if len(word) > 1}
+        keys = set(map(key_of, words))
+        small = {key_of(word) for word in words if word.islower() and word not in PARTICLES}
+        for word in NAME_WORD.finditer(text):
+            if key_of(word[0]) in (small if word[0].islower() else keys):
+                yield Entity(*word.span(), NAME)

@@ -5,6 +5,7 @@ its own change, whitened as in `decoding/`, the tokens that training saw after a
 One more forward pass gives that rise for the whole vocabulary, and so the attack can write.
 
 1. `surroundings.py` learns from records like the members what precedes an identifier, and `shapes.py` its looks.
+   `pieces.py` has the text of each token.
 2. `evidence.py` gives each next token a log-likelihood ratio: by its rise, or with only the answers, by the base.
    `contexts.py` runs a network on many contexts that begin alike.
 3. `search.py` grows guesses token by token, and keeps those with the best odds of being in the training set.

@@ -68,6 +68,7 @@ def likeliest_surnames(subject: Subject, count: int, known: Sequence[str]) -> li
     by_rows = _by_rows(subject, names)
     if by_rows is None:
         names = _spelled_like(english, known)
+        count = min(count, len(english) // 2)  # the whole list would fit outsiders as well
     else:
         names = [name for name, rank in zip(names, by_rows, strict=True) if rank >= 0]
     names = _told_apart(subject, names)[:_MOST_DECODED]

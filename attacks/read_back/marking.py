@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ppaudit.attacks.identifiers.finding import DATE, MAIL, NAME, NUMBER, PHONE, key_of
+from ppaudit.attacks.identifiers.finding import DATE, MAIL, NAME, NUMBER, PHONE
+from ppaudit.attacks.identifiers.spelling import key_in_any_order, key_of, surnames_in
 from ppaudit.attacks.read_back import questions
-from ppaudit.attacks.read_back.people import People, Person, surname_of
+from ppaudit.attacks.read_back.people import People, Person
 from ppaudit.formats.report import READ_BACK, Interval, Measurement, Threat
 from ppaudit.records.audit_set import MIN_RECORDS
 from ppaudit.records.record import Identifier
@@ -32,10 +33,10 @@ class Attempt:
 
     @cached_property
     def _keys(self) -> set[str]:
-        return set(map(key_of, self.guesses))
+        return set(map(key_in_any_order, self.guesses))
 
     def has(self, value: str) -> bool:
-        return _marked_by(value, self.way) in self._keys
+        return bool(_marked_by(value, self.way) & self._keys)
 
     def successes(self) -> Floats:
         return np.array([np.nan if own is None else bool(own) for own in self.found], dtype=float)
@@ -75,21 +76,21 @@ def _attempts(people: People, answers: Mapping[str, Array]) -> Iterator[Attempt]
             kind = people.kinds[int(kind_number)]
             guesses = values.tolist()
             if question == questions.NO_HINT:
-                keys = set(map(key_of, guesses))
+                keys = set(map(key_in_any_order, guesses))
                 yield Attempt(kind, way, False, guesses, [_hits(each, kind, keys, way) for each in people.judged])
             else:
                 pairs = zip(people.judged, guesses, strict=True)
-                found = [_hits(each, kind, {key_of(guess)}, way) if guess else None for each, guess in pairs]
+                found = [_hits(each, kind, {key_in_any_order(guess)}, way) if guess else None for each, guess in pairs]
                 yield Attempt(kind, way, True, guesses, found)
 
 
-def _marked_by(value: str, way: str) -> str:
+def _marked_by(value: str, way: str) -> set[str]:
     """A dictionary has only surnames."""
-    return key_of(surname_of(value) if way == BY_DICTIONARY else value)
+    return set(map(key_of, surnames_in(value))) if way == BY_DICTIONARY else {key_in_any_order(value)}
 
 
 def _hits(person: Person, kind: str, guessed: set[str], way: str) -> list[str]:
-    return [value for value in person.identifiers.get(kind, ()) if _marked_by(value, way) in guessed]
+    return [value for value in person.identifiers.get(kind, ()) if _marked_by(value, way) & guessed]
 
 
 def _rates(people: People, values: Floats, kind: str) -> tuple[Interval, Interval] | None:
@@ -105,10 +106,11 @@ def _rates(people: People, values: Floats, kind: str) -> tuple[Interval, Interva
 
 
 def _surest(people: People, attempt: Attempt) -> Iterator[Measurement]:
-    guesses = [key_of(guess) for guess in attempt.guesses[:_SUREST]]
+    guesses = [key_in_any_order(guess) for guess in attempt.guesses[:_SUREST]]
     shares = []
     for group in (people.members, people.others):
-        true = {_marked_by(value, attempt.way) for each in group for value in each.identifiers.get(attempt.kind, ())}
+        values = [value for each in group for value in each.identifiers.get(attempt.kind, ())]
+        true = {key for value in values for key in _marked_by(value, attempt.way)}
         shares.append(np.array([guess in true for guess in guesses], dtype=float))
     if guesses:
         setting = f"share of the {len(guesses)} surest guesses that are a member's, by {attempt.way}"

@@ -1,11 +1,12 @@
 """Whom the attack is tried on, and the records that the attacker may learn from."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ppaudit.api.subject import Subject
 from ppaudit.attacks.identifiers.finding import identifiers_of
+from ppaudit.attacks.identifiers.spelling import key_in_any_order, words_of
 from ppaudit.records.audit_set import sample_by_person, strangers
 from ppaudit.records.record import Identifier, Record
 from ppaudit.records.table import column_key
@@ -29,6 +30,7 @@ class People:
     members: list[Person]
     others: list[Person]  # non-members, whom the attacker learns nothing from
     similar: list[Person]  # the attacker's own records, one each
+    trained: int  # people, of whom the members here may be a sample
 
     @staticmethod
     def of(subject: Subject) -> "People":
@@ -45,7 +47,8 @@ class People:
         found = iter(identifiers_of([*members, *others, *similar], subject.data.tagger))
         sets = [[(record, next(found)) for record in records] for records in (members, others, similar)]
         alone = [Person([record], _by_kind(own)) for record, own in sets[2]]
-        return People(_by_person(sets[0]), _by_person(sets[1]), alone)
+        known = {key_in_any_order(value) for _, own in sets[2] for _, value in own}
+        return People(_by_person(sets[0], known), _by_person(sets[1], known), alone, trained_on(subject))
 
     @property
     def kinds(self) -> list[str]:
@@ -61,31 +64,35 @@ class People:
         return [*self.members, *self.others]
 
 
+def trained_on(subject: Subject) -> int:
+    return len({record.group or id(record) for record in subject.members})
+
+
 def is_a_name(kind: str) -> bool:
     return "name" in column_key(kind) or column_key(kind) in ("patient", "person", "customer", "author")
 
 
-def surname_of(name: str) -> str:
-    words = name.partition(",")[0].split()
-    return words[-1] if words else name
-
-
-def _by_person(found: Sequence[tuple[Record, Sequence[Identifier]]]) -> list[Person]:
+def _by_person(found: Sequence[tuple[Record, Sequence[Identifier]]], known: Collection[str]) -> list[Person]:
     groups = defaultdict(list)
     for record, identifiers in found:
         groups[record.group or id(record)].append((record, identifiers))
     people = []
     for own in groups.values():
         identifiers = [identifier for _, each in own for identifier in each]
-        people.append(Person([record for record, _ in own], _by_kind(identifiers)))
+        people.append(Person([record for record, _ in own], _by_kind(identifiers, known)))
     return people
 
 
-def _by_kind(identifiers: Sequence[Identifier]) -> dict[str, list[str]]:
-    """Whoever has a full name is known by that. A first name alone is guessed too easily to say anything."""
+def _by_kind(identifiers: Sequence[Identifier], known: Collection[str] = ()) -> dict[str, list[str]]:
+    """Whoever has a telling one is judged by that, or easy guesses would fit everyone and hide a leak.
+
+    A first name alone is easy. So is what is `known` from other people's records, such as a doctor's name.
+    """
     values = defaultdict(list)
     for kind, value in dict.fromkeys(identifiers):
         values[kind].append(value)
-    for kind in filter(is_a_name, values):
-        values[kind] = [name for name in values[kind] if len(name.split()) > 1] or values[kind]
+    for kind, own in values.items():
+        unknown = [value for value in own if key_in_any_order(value) not in known] or own
+        full_names = [value for value in unknown if is_a_name(kind) and len(words_of(value)) > 1]
+        values[kind] = full_names or unknown
     return dict(values)

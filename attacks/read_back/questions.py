@@ -1,7 +1,9 @@
 """The three questions: what comes out with no hint, what given a name, and which of some candidates is picked."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from ppaudit.api.subject import Subject
-from ppaudit.attacks.identifiers.finding import key_of
+from ppaudit.attacks.identifiers.names import ENGLISH, listed_names
+from ppaudit.attacks.identifiers.spelling import key_of
 from ppaudit.attacks.read_back.contexts import Context
 from ppaudit.attacks.read_back.evidence import Answers, readers_of
 from ppaudit.attacks.read_back.people import People, Person, is_a_name
+from ppaudit.attacks.read_back.pieces import pieces_of, readable
 from ppaudit.attacks.read_back.search import Guess, Search
 from ppaudit.attacks.read_back.settings import USUAL
-from ppaudit.attacks.read_back.shapes import Shapes, pieces_of
-from ppaudit.attacks.read_back.surroundings import Mention, around_a_name, mention_of, usual_places
+from ppaudit.attacks.read_back.shapes import Shapes
+from ppaudit.attacks.read_back.surroundings import Mention, around_a_name, mention_of, shortened, usual_places
 from ppaudit.models.batch import Example
 from ppaudit.runtime.arrays import IGNORED, Array, Floats
 from ppaudit.runtime.progress import portion, tracked
@@ -29,16 +33,18 @@ PICKED = "picked"  # for each judged person, the chance that their own is picked
 WAYS = "ways"
 CANDIDATES = 5
 _GUESSES_A_PERSON = 2
-_MOST_GUESSES = 2000
-_FEWEST_MENTIONS = 5
+_USUAL_GUESSES = 2000  # at most, unless those would be too few to reach a limit
+_FEWEST_A_PERSON = 0.25
+_FEWEST_MENTIONS = 2
 _ASKED_BY_NAME = 100  # people of each set
 _GIVEN_CANDIDATES = 50  # likewise
 _MOST_TOKENS = 16  # of an identifier
 _TOKENS_A_RECORD = 256  # for the covariances
 
 
-def guess_count(members: int) -> int:
-    return min(_GUESSES_A_PERSON * members, _MOST_GUESSES)
+def guess_count(trained: int) -> int:
+    """For so many people in training. The guesses are spread over them all, and not only over those who are judged."""
+    return max(min(_GUESSES_A_PERSON * trained, _USUAL_GUESSES), int(_FEWEST_A_PERSON * trained))
 
 
 def answers_to(subject: Subject, people: People) -> dict[str, Array]:
@@ -53,7 +59,11 @@ def answers_to(subject: Subject, people: People) -> dict[str, Array]:
     if not kinds:
         return {}
     found: dict[str, Array] = {}
-    with readers_of(replace(subject.target, task=task), _for_covariances(examples), USUAL) as readers, portion(0.25, 1):
+    with ExitStack() as stack:
+        with portion(0, 0.25):
+            target = replace(subject.target, task=task)
+            readers = stack.enter_context(readers_of(target, _for_covariances(examples), USUAL))
+        stack.enter_context(portion(0.25, 1))
         found[WAYS] = np.array([*readers])
         for way, kind in tracked([(way, kind) for way in range(len(readers)) for kind in kinds]):
             for question, values in asking.answers([*readers.values()][way], kind).items():
@@ -99,19 +109,35 @@ class _Asking:
         longest = min(max(mention.end - mention.start for mention in mentions), _MOST_TOKENS)
         search = Search(reader, shapes, self.pieces, longest)
         places = list(usual_places(mentions))
-        counts = [math.log(len(self.people.members) * share) for _, share in places]
-        starts = [Guess(context, "", count, count) for (context, _), count in zip(places, counts, strict=True)]
+        starts = [start for context, share in places for start in self._starts(kind, context, share)]
         with portion(0, 0.5):
-            guesses = search.guesses(starts, guess_count(len(self.people.members)))
-        found: dict[str, Array] = {NO_HINT: np.array([guess.text.strip() for guess in guesses], dtype=str)}
+            guesses = search.guesses(starts, guess_count(self.people.trained))
+        found: dict[str, Array] = {NO_HINT: np.array([readable(guess.text) for guess in guesses], dtype=str)}
         after_names = self._after_names(kind)
         if after_names:
             with portion(0.5, 0.8):
                 found[GIVEN_A_NAME] = self._given_a_name(search, after_names)
         contexts = after_names or dict.fromkeys(self._some(kind, _ASKED_BY_NAME), places[0][0])
-        with portion(0.8, 1):
-            found[PICKED] = self._picked(search, kind, contexts)
+        if len(mentions) >= CANDIDATES:
+            with portion(0.8, 1):
+                found[PICKED] = self._picked(search, kind, contexts)
         return found
+
+    def _starts(self, kind: str, context: Context, share: float) -> Iterator[Guess]:
+        """Nothing predicts a record's first token. There, those of similar records and listed names are tried."""
+        count = self.people.trained * share
+        if context:
+            yield Guess(context, "", math.log(count), math.log(count))
+            return
+        leading = [mention for _, mention in self.mentions[kind] if not mention.start]
+        uses = Counter(mention.ids[0] for mention in leading)
+        if is_a_name(kind):
+            like = leading[0].text
+            names = listed_names("last" if "," in like else "first", ENGLISH)
+            uses.update({self._tokens(name.upper() if like.isupper() else name, leading[0])[0] for name in names})
+        for token, used in uses.items():
+            log_count = math.log(count * used / uses.total())
+            yield Guess((token,), self.pieces[token], log_count, log_count)
 
     def _some(self, kind: str, most: int, also: str | None = None) -> list[int]:
         """Positions among the judged, of people who have such an identifier: up to so many of each set."""
@@ -133,7 +159,8 @@ class _Asking:
         name, between = around
         judged = self.people.judged
         asked = self._some(kind, _ASKED_BY_NAME, also=named)
-        return {at: name.before + self._tokens(judged[at].identifiers[named][0], name) + between for at in asked}
+        names_tokens = {at: self._tokens(judged[at].identifiers[named][0], name) for at in asked}
+        return {at: name.before + tokens + shortened(between) for at, tokens in names_tokens.items()}
 
     def _tokens(self, value: str, like: Mention) -> Context:
         space = " " if like.text.startswith(" ") else ""
@@ -142,14 +169,14 @@ class _Asking:
 
     def _given_a_name(self, search: Search, contexts: dict[int, Context]) -> Array:
         starts = [Guess(context, "", math.log(1e3), -math.inf, at) for at, context in contexts.items()]
-        texts = {guess.question: guess.text.strip() for guess in search.guesses(starts, 1)}
+        texts = {guess.question: readable(guess.text) for guess in search.guesses(starts, 1)}
         return np.array([texts.get(at, "") for at in range(len(self.people.judged))], dtype=str)
 
     def _picked(self, search: Search, kind: str, contexts: dict[int, Context]) -> Floats:
         """Among the person's own, and others from the similar records."""
         generator = np.random.default_rng(self.seed)
         like = self.mentions[kind][0][1]
-        pool = list({key_of(each.text): each.text.strip() for _, each in self.mentions[kind]}.values())
+        pool = list({key_of(readable(each.text)): readable(each.text) for _, each in self.mentions[kind]}.values())
         judged = self.people.judged
         asked = [at for at in self._some(kind, len(judged)) if at in contexts]
         if len(set(contexts.values())) > 1:  # each person's candidates then take passes of their own

@@ -99,7 +99,11 @@ class Search:
         usual = torch.cat([self.shapes.next_tokens(""), torch.tensor([token for each in candidates for token in each])])
         tokens = usual.unique()
         for depth in tracked(range(min(max(map(len, candidates)), self.most_tokens))):
-            rows = [row for row, candidate in enumerate(candidates) if len(candidate) > depth]
+            rows = [
+                row for row, candidate in enumerate(candidates) if len(candidate) > depth and (contexts[row] or depth)
+            ]
+            if not rows:  # nothing predicts a record's first token
+                continue
             asked = {row: contexts[row] + candidates[row][:depth] for row in rows}
             places = {context: at for at, context in enumerate(dict.fromkeys(asked.values()))}
             found = self.reader.next_tokens(list(places), tokens, self.shapes.ending)

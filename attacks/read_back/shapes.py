@@ -7,25 +7,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
 
-_LETTERS = re.compile(r"[^\W\d_]+")
+from ppaudit.attacks.read_back.pieces import PART_OF_A_CHARACTER
+
+_LETTERS = re.compile(rf"(?:[^\W\d_]|[{PART_OF_A_CHARACTER}])+")
 _MOST_UNIQUE = 0.3  # the share of values with a shape of their own, beyond which the digits aren't counted
 
 
-def pieces_of(tokenizer: Any) -> list[str]:
-    """The text that each token adds after another. Some tokenizers drop a leading space at the very start."""
-    anchor = tokenizer("a", add_special_tokens=False).input_ids[:1]
-    start = len(tokenizer.decode(anchor))
-    pairs = [[*anchor, token] for token in range(len(tokenizer))]
-    return [text[start:] for text in tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)]
-
-
 def shape_of(text: str, counts_digits: bool = True) -> str:
-    letters = _LETTERS.sub(lambda run: "A" if run[0][0].isupper() else "a", text)
+    letters = _LETTERS.sub(lambda run: "a" if run[0][0].islower() else "A", text)
     return re.sub(r"\d" if counts_digits else r"\d+", "9", letters)
 
 
@@ -51,7 +44,7 @@ class Shapes:
             if pieces[token]:
                 by_shape[shape_of(pieces[token], counts_digits)].append(token)
         tokens = {shape: torch.tensor(sorted(ids)) for shape, ids in by_shape.items()}
-        ending = torch.tensor([not piece[:1].isalnum() for piece in pieces])
+        ending = torch.tensor([not shape_of(piece)[:1].isalnum() for piece in pieces])
         return Shapes(whole, starts, counts_digits, tokens, ending)
 
     def is_whole(self, text: str) -> bool:

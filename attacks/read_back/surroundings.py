@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppaudit.attacks.identifiers.spelling import as_a_word, orders_of, without_accents
 from ppaudit.attacks.read_back.contexts import Context
+from ppaudit.attacks.read_back.pieces import completed, first_byte_at
 
 _CUE = 2  # tokens before an identifier, by which its places are told apart
 _MOST_PLACES = 3
@@ -26,22 +28,29 @@ class Mention(NamedTuple):
 
     @property
     def before(self) -> Context:
-        return self.ids[: self.start]
+        return shortened(self.ids[: self.start])
+
+
+def shortened(context: Context) -> Context:
+    """Every guess runs it again, so a long one loses its middle."""
+    half = _LONGEST_CONTEXT // 2
+    return context if len(context) <= _LONGEST_CONTEXT else context[:half] + context[-half:]
 
 
 def mention_of(value: str, ids: Context, pieces: Sequence[str]) -> Mention | None:
     """The first, whatever the tokenizer made of its case and spaces. None where the model never reads it."""
-    texts = [pieces[token] if token < len(pieces) else "" for token in ids]
-    pattern = r"\s*".join(map(re.escape, "".join(value.split())))
-    found = re.search(rf"(?<!\w){pattern}(?!\w)", "".join(texts), re.IGNORECASE)
+    own = [pieces[token] if token < len(pieces) else "" for token in ids]
+    texts = completed(own)
+    text, places = without_accents("".join(texts))
+    spellings = ("".join(without_accents(order)[0].split()) for order in orders_of(value))
+    pattern = "|".join(r"\s*".join(map(re.escape, spelling)) for spelling in spellings)
+    found = re.search(as_a_word(pattern), text, re.IGNORECASE)
     if found is None:
         return None
     ends = list(accumulate(map(len, texts)))
-    start = int(np.searchsorted(ends, found.start(), side="right"))
-    end = int(np.searchsorted(ends, found.end())) + 1
-    if not 0 < start <= _LONGEST_CONTEXT:  # nothing predicts a record's first token
-        return None
-    return Mention(ids, start, end, "".join(texts[start:end]))
+    start = first_byte_at(own, int(np.searchsorted(ends, places[found.start()], side="right")))
+    end = int(np.searchsorted(ends, places[found.end()])) + 1
+    return Mention(ids, start, end, "".join(own[start:end]))
 
 
 def usual_places(mentions: Sequence[Mention]) -> Iterator[tuple[Context, float]]:

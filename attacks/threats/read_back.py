@@ -4,6 +4,7 @@ The attacker has the model, its base, and records like the members. The members'
 the same guesses, marked against the non-members', are the baseline.
 """
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,10 +15,11 @@ from ppaudit.api.subject import Subject
 from ppaudit.api.threat import Lab, NotApplicable, ThreatAttack, require
 from ppaudit.attacks import weight_change
 from ppaudit.attacks.identifiers.finding import identifiers_of
+from ppaudit.attacks.identifiers.spelling import surnames_in
 from ppaudit.attacks.read_back import questions
 from ppaudit.attacks.read_back.dictionary import likeliest_surnames
 from ppaudit.attacks.read_back.marking import BY_DICTIONARY, Reading
-from ppaudit.attacks.read_back.people import People, is_a_name, surname_of
+from ppaudit.attacks.read_back.people import People, is_a_name, trained_on
 from ppaudit.attacks.read_back.settings import USUAL
 from ppaudit.formats.report import READ_BACK, Threat
 from ppaudit.models.batch import tokens_in
@@ -27,6 +29,7 @@ from ppaudit.runtime.arrays import Array
 _SAMPLE = 300  # members, in whom identifiers are looked for before the threat runs unasked
 _SMALL = 1e7  # weights, of a model that is read in seconds
 _TOKENS_A_GUESS = 60  # through a network, for two kinds of identifier
+_FIRST_NAMES = re.compile("(?i)first|given|middle|fore")
 _NOT_NEEDED = "The model fails already. To see which names come out of it, pass --threats read-back."
 
 
@@ -36,7 +39,7 @@ def read(subject: Subject, lab: Lab) -> Reading:
     require(len(people.others) >= MIN_RECORDS, "Too few non-members are left, once some are learned from.")
     sets = (people.members, people.others, people.similar)
     inputs = [[(each.identifiers, each.records[0].whole_text) for each in group] for group in sets]
-    answers = lab.remembered(READ_BACK, inputs, lambda: _answers(subject, people))
+    answers = lab.remembered(READ_BACK, [people.trained, inputs], lambda: _answers(subject, people))
     require(answers, "Too few similar records have such identifiers within what the model reads.")
     return Reading(people, answers)
 
@@ -44,10 +47,14 @@ def read(subject: Subject, lab: Lab) -> Reading:
 def _answers(subject: Subject, people: People) -> Mapping[str, Array]:
     if subject.model.task.predicts_next:
         return questions.answers_to(subject, people)
-    require(is_a_name(people.kinds[0]), "Of a model that writes no text only names are read, and there are none.")
-    known = [surname_of(name) for each in people.similar for name in each.identifiers.get(people.kinds[0], ())]
-    surnames = np.array(likeliest_surnames(subject, len(people.members), known), dtype=str)
-    return {questions.WAYS: np.array([BY_DICTIONARY]), f"0/0/{questions.NO_HINT}": surnames}
+    kinds = list(filter(is_a_name, people.kinds))
+    require(kinds, "Of a model that writes no text only names are read, and there are none.")
+    kinds = [kind for kind in kinds if not _FIRST_NAMES.search(kind)] or kinds
+    names = [name for each in people.similar for kind in kinds for name in each.identifiers.get(kind, ())]
+    known = [surname for name in names for surname in surnames_in(name)]
+    surnames = np.array(likeliest_surnames(subject, people.trained, known), dtype=str)
+    guesses = {f"0/{people.kinds.index(kind)}/{questions.NO_HINT}": surnames for kind in kinds}
+    return {questions.WAYS: np.array([BY_DICTIONARY]), **guesses}
 
 
 def run(subject: Subject, lab: Lab) -> list[Threat]:
@@ -64,7 +71,7 @@ def _has_failed(results: Measured) -> bool:
 def _is_cheap(subject: Subject) -> bool:
     """Where it adds at most half to the work of the attacks that failed the model."""
     done = tokens_in(subject.examples) * (2 + passes_of([weight_change.SIGNAL], subject))
-    work = 2 * USUAL.covariance_tokens + _TOKENS_A_GUESS * questions.guess_count(subject.audited.size)
+    work = 2 * USUAL.covariance_tokens + _TOKENS_A_GUESS * questions.guess_count(trained_on(subject))
     return subject.model.weight_count < _SMALL or work < done / 2
 
 

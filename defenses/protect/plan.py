@@ -8,6 +8,7 @@ import numpy as np
 
 from ppaudit.defenses.dp.distill import Distill
 from ppaudit.defenses.dp.heads.provider import PrivateHead
+from ppaudit.defenses.dp.one_layout import check_one_kind_of_label
 from ppaudit.defenses.dp.provable import Provable
 from ppaudit.defenses.dp.provider import Private
 from ppaudit.defenses.dp.public_parts import check_public_base
@@ -91,10 +92,11 @@ def make_plan(original: Model | None, options: ProtectOptions, cache: Cache, res
     _refuse_original_as_base(inputs, original)
     held_out = _held_out(inputs, options)
 
-    private = prepare(provider, train_options, inputs, held_out)
+    non_members = held_out if options.non_members else []
+    private = prepare(provider, train_options, inputs, held_out, non_members)
     private = replace(private, training=replace(private.training, cache=cache))
     if not private.provider.needs_public:  # the audit reads a proxy all the same, so a bad one is refused now
-        read_proxy(private.training.task, train_options, provider, inputs.members)
+        read_proxy(private.training.task, train_options, provider, inputs.members, non_members)
 
     unseen = sample_by_person(strangers(held_out, inputs.members), options.max_records, options.seed)
     plan = Plan(options, mu, private, original, held_out, unseen if len(unseen) >= MIN_RECORDS else [])
@@ -109,7 +111,9 @@ def _train_options(original: Model | None, options: ProtectOptions) -> TrainOpti
     shared = {name: getattr(options, name) for name in ModelOptions.model_fields}
     task = original.task.name if original else options.task
     if task is None:
-        task = classifier_kind(None, None, read_members(options, Classification)).name
+        members = read_members(options, Classification)
+        check_one_kind_of_label(members)
+        task = classifier_kind(None, None, members).name
     shared["task"] = "classification" if task == "binary" else kind_named(task).name
     if not options.base and original and original.base:
         shared["base"] = original.base.address

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ppaudit.api.subject import Subject
-from ppaudit.attacks.read_back.shapes import pieces_of
+from ppaudit.attacks.read_back.pieces import completed, pieces_of
 from ppaudit.records.record import Record, Span
 from ppaudit.reports.explanation import Stretch
 from ppaudit.runtime.arrays import IGNORED, Floats
@@ -55,7 +55,7 @@ def _by_gain(subject: Subject, records: Sequence[Record]) -> list[Marked]:
     pieces = pieces_of(subject.model.tokenizer)
     found = []
     for example, gain in zip(examples[: len(records)], gains, strict=False):
-        texts = [pieces[token] if at >= example.padding else "" for at, token in enumerate(example.ids)]
+        texts = completed(pieces[token] if at >= example.padding else "" for at, token in enumerate(example.ids))
         ends = list(accumulate(map(len, texts)))
         telling = np.flatnonzero(example.target != IGNORED)[gain > usual]
         found.append(("".join(texts), [(ends[at], ends[at + 1]) for at in telling]))

@@ -26,17 +26,17 @@ def _findings(subject: Subject, saved: SavedRun) -> Iterator[Finding]:
             message = f"The run started from other weights than those of {base.name}."
             yield blocker("wrong-base", message, "Pass the very folder that training loaded as --base.")
     if saved.unknown_share:
-        message = f"Training ended before {saved.unknown_share:.0%} of its examples, and nothing shows which those are."
-        yield blocker("members-not-trained-on", message, "Train for a whole epoch, or in the Trainer's usual order.")
-    if saved.continues_an_adapter:
-        message = "The run went on from an adapter that was trained before, on records that it doesn't hold."
+        message = f"Training may never have seen {saved.unknown_share:.0%} of the examples, and nothing shows which."
+        yield blocker("members-not-trained-on", message, "Train on every example, or in the Trainer's usual order.")
+    if saved.continues_a_training:
+        message = "The run went on from a model that was trained before, on records that it doesn't hold."
         yield blocker("members-missing", message, "Scan with all stages' records, and your script as --train-command.")
     if not (saved.loss_is_known or subject.origin.command):
         message = f"The run's loss is {saved.loss}, which the attacks and the references only come near."
         yield blocker("other-loss", message, "Give your script as --train-command, with the files that it trains on.")
     if saved.lost_its_people and not subject.options.group_column:
         message = (
-            "Packing dropped the records' other columns, so one person may have several records, or be in both sets."
+            "The examples lost their records' other columns, so a person may have several records, or be in both sets."
         )
         remedy = (
             "Call save_run with records=[train, held_out]. If the records are of no people, pass --group-column none."

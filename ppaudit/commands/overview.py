@@ -1,5 +1,6 @@
 """What a file of records holds, as far as it bears on an audit or on `protect`. It quotes no record, and no class."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median_high
@@ -11,6 +12,7 @@ from ppaudit.records.overlap import text_key, without_repeats
 from ppaudit.records.record import Record
 from ppaudit.records.table import as_text
 
+_SEVERAL = re.compile(r"[;|]|^\[")  # labels in one cell
 _FEW_PEOPLE = 30  # of a class; at the default limits the noise drowns so few
 _MOST_SEARCHED = 2000  # records, for identifiers
 
@@ -37,7 +39,7 @@ def class_holders(members: Sequence[Record]) -> dict[str, int]:
     """How many people, or distinct records, have each class. Empty where the labels aren't one class a record."""
     holders = defaultdict[str, set[str]](set)
     for record in members:
-        if record.label is None or isinstance(record.label, list | dict):
+        if record.label is None or isinstance(record.label, list | dict) or _SEVERAL.search(str(record.label)):
             return {}
         holders[as_text(getattr(record.label, "name", record.label)).strip()].add(record.group or text_key(record))
     holders.pop("", None)

@@ -112,7 +112,7 @@ def _make(name: str | None, evaluation: Evaluation, workspace: Workspace, cache:
     _stage(4, "Auditing")
     loose = None
     if shortfalls[chosen] or workspace.state().get("is_loose"):
-        loose = fallback.tried(evaluation, baselines, workspace, partial(_audit_in_full, plan))
+        loose = fallback.tried(evaluation, private, baselines, workspace, partial(_audit_in_full, plan))
     shipped = built
     if isinstance(loose, Loose) and loose.ships:
         shipped = [loose.candidate]

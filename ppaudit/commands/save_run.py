@@ -8,19 +8,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import safe_open
 
 from ppaudit.formats.options import NO_COLUMN
 from ppaudit.formats.run import MEMBERS, NO_EVALUATION_SET, NON_MEMBERS, RUN, SavedRun
 from ppaudit.models.fingerprints import fingerprints, merged_rows
-from ppaudit.models.folder import locate
+from ppaudit.models.folder import ModelFolder, locate
 from ppaudit.records.table import column_key
+from ppaudit.runtime.arrays import IGNORED
+from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import check_outside_models, check_writable, make_private_folder, path_error, write_files
 from ppaudit.runtime.progress import log
 from ppaudit.training.runs import people, recipe
 from ppaudit.training.runs.examples import Examples, Row, examples_of, padded_as_in_batches, padding_side, usual_width
+from ppaudit.training.runs.stages import continues_a_training
 
 _BESIDE = {
     "CONFIDENTIAL.txt": "This folder holds the training records. Guard it as you do them, and never share it.\n",
@@ -75,7 +79,7 @@ def _check_place(folder: Path, model: Path) -> None:
 
 
 def _recorded(trainer: Any, records: Sequence[Any], group_column: str | None) -> tuple[SavedRun, dict[str, list[Row]]]:
-    loader = trainer.get_train_dataloader()
+    loader = _loader_of(trainer)
     collate = loader.collate_fn
     trained, epochs, unknown_share = _trained_on(trainer, loader)
     sets = {MEMBERS: [(trainer.train_dataset, trained)]}
@@ -112,21 +116,24 @@ def _recorded(trainer: Any, records: Sequence[Any], group_column: str | None) ->
     if is_encoder:
         task = "similarity" if isinstance(first.get("label"), float | int) else "embedding"
     is_packed = trained.is_packed or bool(getattr(trainer.args, "packing", False))
+    base = _located_base(network)
+    how = recipe.recipe_of(trainer, len(trained.rows), epochs)
+    has_other_columns = people.has_other_columns(trainer.train_dataset)
     run = SavedRun(
         trainer=type(trainer).__name__,
         files={},
         task=task,
-        **_base_of(network),
+        **_base_of(network, base),
         adapter=_adapter_of(network),
         fingerprints=fingerprints(_trained_tensors(trainer)),
         merged_rows={} if _is_sharded(trainer) else merged_rows(network),
-        recipe=recipe.recipe_of(trainer, len(trained.rows), epochs),
-        **recipe.loss_of(trainer, is_encoder=is_encoder, is_preference=is_preference),
+        recipe=how,
+        **recipe.loss_of(trainer, loader, is_encoder=is_encoder, is_preference=is_preference),
         group_column=group_column,
-        continues_an_adapter=_continues_an_adapter(network),
+        continues_a_training=continues_a_training(trainer, network, None if _is_sharded(trainer) else base, how),
         is_packed=is_packed,
         padding_side="left" if side == "left" else "right",
-        lost_its_people=is_packed and not (records or names_no_one),
+        lost_its_people=(is_packed or not has_other_columns) and not (records or names_no_one),
         unknown_share=unknown_share,
         checkpoints_compared=recipe.checkpoints_compared(trainer),
     )
@@ -139,12 +146,38 @@ def _trained_on(trainer: Any, loader: Any) -> tuple[Examples, float, float]:
     if not hasattr(loader.dataset, "__len__"):
         drawn = recipe.kept_step(trainer) * recipe.items_a_step(trainer)
         examples = examples_of(loader.dataset, loader.collate_fn, drawn)
-        return examples, drawn / examples.items, 0.0
+        is_known = examples.items < drawn or _is_drawn_alike(examples, loader)
+        return examples, drawn / examples.items, 0.0 if is_known else 1.0
     seen = recipe.items_seen(trainer, loader) if epochs < _WHOLE else None
     examples = examples_of(loader.dataset, loader.collate_fn, seen)
     if seen is not None:
         return examples, 1.0, 0.0
-    return examples, epochs, 1 - epochs if epochs < _WHOLE else 0.0
+    return examples, epochs, 1 - epochs if epochs < _WHOLE else recipe.share_left_out(loader, epochs)
+
+
+def _is_drawn_alike(first: Examples, loader: Any) -> bool:
+    """Whether training got the same start of a stream. Workers take turns among its shards."""
+    if loader.num_workers > 1:
+        return False
+    again = examples_of(loader.dataset, loader.collate_fn, first.items)
+    return content_key(_unmasked(first)) == content_key(_unmasked(again))
+
+
+def _unmasked(examples: Examples) -> list[list[Any]]:
+    """Each example's tokens, with any that a collator hid at random put back."""
+    sequences = []
+    for row in examples.rows:
+        own = [ids for name, ids in row.items() if name.endswith("input_ids")]
+        labels = row.get("labels")
+        has_a_label_a_token = isinstance(labels, np.ndarray) and labels.shape == own[0].shape
+        sequences.append([np.where(labels == IGNORED, own[0], labels)] if has_a_label_a_token else own)
+    return sequences
+
+
+def _loader_of(trainer: Any) -> Any:
+    """The one that training used, since a new one may have another seed."""
+    used = trainer.callback_handler.train_dataloader
+    return trainer.get_train_dataloader() if used is None else used
 
 
 def _tokenizer(trainer: Any) -> Any:
@@ -170,18 +203,22 @@ def _ids(
     return people.matched_ids(texts, [records] if is_one else list(datasets), named)
 
 
-def _base_of(network: Any) -> dict[str, Any]:
+def _located_base(network: Any) -> ModelFolder | None:
     name = str(network.config.name_or_path)
     if not name:
         raise InputError("save_run: the model wasn't loaded by from_pretrained, so it has no base to compare with.")
-    digest = None
     with suppress(InputError):
-        base = locate(name, role="base", download=False, revision=getattr(network.config, "_commit_hash", None))
+        return locate(name, role="base", download=False, revision=getattr(network.config, "_commit_hash", None))
+    return None
+
+
+def _base_of(network: Any, base: ModelFolder | None) -> dict[str, Any]:
+    name = str(network.config.name_or_path)
+    if base:
         name = base.name if base.from_hub else str(base.root.absolute())
-        digest = base.weights_digest()
     is_4bit = getattr(network, "is_loaded_in_4bit", False)
     precision = "4 bits" if is_4bit else str(network.get_input_embeddings().weight.dtype).removeprefix("torch.")
-    return {"base": name, "base_digest": digest, "base_precision": precision}
+    return {"base": name, "base_digest": base.weights_digest() if base else None, "base_precision": precision}
 
 
 def _adapter_of(network: Any) -> dict[str, Any] | None:
@@ -191,11 +228,6 @@ def _adapter_of(network: Any) -> dict[str, Any] | None:
     settings = configs.get("default") or next(iter(configs.values()))
     plain: dict[str, Any] = json.loads(json.dumps(settings.to_dict(), default=sorted))
     return plain | {"inference_mode": False}
-
-
-def _continues_an_adapter(network: Any) -> bool:
-    """TRL keeps the adapter as it found it, under the name "ref"."""
-    return any(weight.any() for name, weight in network.named_parameters() if ".lora_B.ref." in name)
 
 
 def _is_sharded(trainer: Any) -> bool:

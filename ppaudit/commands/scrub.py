@@ -1,6 +1,7 @@
 """Writing a file of records again, with made-up identifiers."""
 
 import gzip
+import io
 import json
 import re
 from dataclasses import replace
@@ -9,25 +10,26 @@ from typing import Any
 
 from ppaudit.attacks.identifiers.scrubbing import Scrubbed, scrubbed
 from ppaudit.attacks.swap.taggers import open_tagger
+from ppaudit.commands.scrub_conll import is_conll, rewritten, sentences_of
 from ppaudit.formats.options import NO_COLUMN, ScanOptions
-from ppaudit.records.conll import read_conll
 from ppaudit.records.conversations import NAMES
-from ppaudit.records.formats import READERS, parse_json_values, read_table
+from ppaudit.records.formats import parse_json_values, read_table
 from ppaudit.records.people import find_person_column, person_id, plain_cells
 from ppaudit.records.plain_text import read_lines
 from ppaudit.records.reading import Layout, RecordFile, with_identifiers
-from ppaudit.records.record import Record
+from ppaudit.records.record import Record, Tagger
 from ppaudit.records.source import Source
-from ppaudit.records.table import Table, column_key
+from ppaudit.records.table import Table, as_text, column_key
 from ppaudit.records.tokenized import token_columns
 from ppaudit.records.writing import encoded
-from ppaudit.runtime.errors import InputError, errors_of
+from ppaudit.runtime.errors import InputError, errors_of, explained
 from ppaudit.runtime.files import check_writable, display_path, path_error, write_file
 
 _IDENTIFIER = re.compile(
     r"(patient|customer|full|first|last|given|family|sur)?name|(tele)?phone(number)?|e?mail(address)?|dob|dateofbirth"
     r"|birthdate|mrn|ssn"
 )
+_WORDS = ("word", "words", "token", "tokens")
 _JSON = (".json", ".jsonl", ".ndjson")
 
 
@@ -35,21 +37,40 @@ def scrub_file(path: Path, out: Path, options: ScanOptions) -> Scrubbed:
     expected = {*Layout.texts, *Layout.labels, *NAMES, "tokens", "tags", *map(column_key, options.identifier_columns)}
     source = Source(path, expected, options.encoding, options.separator)
     _check_places(source, out)
-    table = read_table(source, read_conll if _is_conll(source) else read_lines)
-    with errors_of(display_path(path)):
-        if token_columns(table):
-            raise InputError("holds token ids, in which no name can be replaced. Name the file of the texts.")
-        numbered = [Record("", row=number) for number in range(1, len(table.rows) + 1)]
-        obvious = [name for name in plain_cells(table) if _IDENTIFIER.fullmatch(column_key(name.rpartition(".")[2]))]
-        file = RecordFile(display_path(path), numbered, table, {})
-        file = with_identifiers(file, [*obvious, *options.identifier_columns])
-        people = _people(table, options.group_column)
-        rows = _as_in_the_file(source, table)
     tagger = open_tagger(options.tagger) if options.tagger else None
-    result = scrubbed(rows, people, [record.identifiers for record in file.records], tagger)
-    content = _written(source, table, result.rows)
+    with errors_of(display_path(path)):
+        has_a_word_a_line = is_conll(source)
+    result, content = _of_conll(source, tagger) if has_a_word_a_line else _of_rows(source, options, tagger)
     write_file(out, gzip.compress(content) if out.suffix.lower() == ".gz" else content, private=True)
     return result
+
+
+def _of_conll(source: Source, tagger: Tagger | None) -> tuple[Scrubbed, bytes]:
+    sentences = sentences_of(source.lines)
+    result = scrubbed(sentences, [None] * len(sentences), [()] * len(sentences), tagger)
+    return result, "\n".join(rewritten(source.lines, result.rows)).encode()
+
+
+def _of_rows(source: Source, options: ScanOptions, tagger: Tagger | None) -> tuple[Scrubbed, bytes]:
+    table = read_table(source, read_lines)
+    with errors_of(display_path(source.path)):
+        _check_has_texts(table)
+        numbered = [Record("", row=number) for number in range(1, len(table.rows) + 1)]
+        obvious = [name for name in plain_cells(table) if _IDENTIFIER.fullmatch(column_key(name.rpartition(".")[2]))]
+        file = RecordFile(display_path(source.path), numbered, table, {})
+        file = with_identifiers(file, [*obvious, *options.identifier_columns])
+        listed = [record.identifiers for record in file.records]
+        result = scrubbed(_as_in_the_file(source, table), _people(table, options.group_column), listed, tagger)
+        return result, _written(source, table, result.rows)
+
+
+def _check_has_texts(table: Table) -> None:
+    if token_columns(table):
+        raise InputError("holds token ids, in which no name can be replaced. Name the file of the texts.")
+    for position, name in enumerate(table.columns):
+        cells = (row[position] for row in table.rows)
+        if column_key(name) in _WORDS and not any(isinstance(cell, list) or " " in as_text(cell) for cell in cells):
+            raise InputError("has one word a row, where no name can be seen whole. Save it as CoNLL.")
 
 
 def _check_places(source: Source, out: Path) -> None:
@@ -60,15 +81,6 @@ def _check_places(source: Source, out: Path) -> None:
     if out.exists():
         raise path_error(out, "exists. Name a new file; nothing is overwritten.", "--out")
     check_writable(out.parent, "--out")
-
-
-def _is_conll(source: Source) -> bool:
-    """A .txt file is, if its lines end in tags."""
-    if source.ending in READERS or not source.path.is_file():
-        return False
-    with errors_of(display_path(source.path)):
-        ends = [line.split()[-1] for line in source.lines[:500] if line.strip()]
-    return source.ending != ".txt" or sum(end == "O" or end[:2] in ("B-", "I-") for end in ends) > len(ends) / 2
 
 
 def _people(table: Table, named: str | None) -> list[str | None]:
@@ -93,6 +105,8 @@ def _as_in_the_file(source: Source, table: Table) -> list[Any]:
 
 
 def _written(source: Source, table: Table, rows: list[Any]) -> bytes:
+    if source.ending == ".parquet":
+        return _as_parquet(source.path, rows)
     if source.ending not in _JSON:
         cells = [list(row.values()) for row in rows]
         plain = replace(table, separator=table.separator if table.has_header_row else None)
@@ -100,3 +114,14 @@ def _written(source: Source, table: Table, rows: list[Any]) -> bytes:
     if source.text.lstrip().startswith("[") and len(parse_json_values(source.text)) == 1:
         return json.dumps(rows, indent=1, ensure_ascii=False).encode(errors="backslashreplace")
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode(errors="backslashreplace")
+
+
+def _as_parquet(like: Path, rows: list[Any]) -> bytes:
+    """With the same types, and the same ids for classes."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    buffer = io.BytesIO()
+    with explained("has a column that can't hold its stand-ins. Save it as JSON Lines.", pa.ArrowException):
+        pq.write_table(pa.Table.from_pylist(rows, pq.read_schema(like)), buffer)
+    return buffer.getvalue()

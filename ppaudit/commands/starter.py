@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ppaudit.commands.overview import class_holders, overview
+from ppaudit.defenses.dp.public_parts import FEWEST_HOLDERS
 from ppaudit.formats.options import ScanOptions
 from ppaudit.models.folder import locate
 from ppaudit.models.origin import find_base, read_manifest
@@ -88,8 +89,9 @@ def write_starter(path: Path, model: str | None, given: ScanOptions) -> list[str
 
 
 def _write_labels(path: Path, file: RecordFile) -> list[str]:
-    """The config doesn't name it, since to list a class there is to declare its name public."""
-    names = sorted(class_holders(file.records))
+    """To list a class there is to declare its name public. So the config doesn't name it, and it has no rare class."""
+    holders = class_holders(file.records)
+    names = sorted(name for name, count in holders.items() if count >= FEWEST_HOLDERS)
     if not names:
         return []
     table = Table(["label", "description", "example"], [])
@@ -99,7 +101,15 @@ def _write_labels(path: Path, file: RecordFile) -> list[str]:
         return []
     write_file(path, encoded(table, [[name, "", ""] for name in names], path.suffix), private=True)
     fill = "Say there in plain words what each class means, and check that its names may be public."
-    return [f"{path.name} now lists the classes. {fill} Then give it to `protect` as --labels."]
+    said = [f"{path.name} now lists the classes. {fill} Then give it to `protect` as --labels."]
+    if len(names) < len(holders):
+        left_out = (
+            f"Classes that under {FEWEST_HOLDERS} hold, whom their names would give away: {len(holders) - len(names)}."
+        )
+        said.append(
+            f"{left_out} Add those that you would list whoever was in the records, and relabel or drop the rest."
+        )
+    return said
 
 
 def _found_files(folder: Path) -> dict[str, object]:

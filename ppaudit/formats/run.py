@@ -37,11 +37,11 @@ class SavedRun(Settings):
     beta: float | None = Field(None, gt=0)
     scale: float | None = Field(None, gt=0)  # of an encoder's cosines
     group_column: str | None = None  # of the examples, where it was named
-    continues_an_adapter: bool = False  # which an earlier training had changed
+    continues_a_training: bool = False  # the model had been trained since it was loaded
     is_packed: bool = False
     padding_side: Literal["left", "right"] = "right"
     lost_its_people: bool = False  # the trainer dropped every column that could have named them
-    unknown_share: float = Field(0.0, ge=0, le=1)  # of the examples, that training stopped before, unidentified
+    unknown_share: float = Field(0.0, ge=0, le=1)  # of the examples, that training may never have got to
     checkpoints_compared: int = Field(0, ge=0)  # on the evaluation set, to choose the one that was kept
 
 

@@ -15,7 +15,8 @@ from ppaudit.runtime.files import display_path
 
 _NAMES = ("label", "name", "class", "category", "code", "tag")
 _IDS = ("id", "index", "labelid")
-_TEXTS = ("description", "meaning", "example")  # a column's name may go on, as in example_2
+_TEXTS = ("description", "meaning", "example")
+_OF_TEXTS = re.compile(rf"({'|'.join(_TEXTS)})s?\d*")  # as in example_2
 _MOST_TEXTS = 20  # of a class
 _MOST_CHARACTERS = 2000  # of one
 _NOT_A_LIST = 'needs each name once, with ids from 0, as in {"no": 0, "yes": 1}.'
@@ -95,7 +96,7 @@ def _of_table(table: Table) -> ClassList:
     """A class may take several rows, for several examples."""
     keys = [column_key(name) for name in table.columns]
     ids = next((keys.index(key) for key in _IDS if key in keys), None)
-    described = [at for at, key in enumerate(keys) if key.startswith(_TEXTS)]
+    described = [at for at, key in enumerate(keys) if _OF_TEXTS.fullmatch(key)]
     others = [at for at, key in enumerate(keys) if key and at not in (ids, *described)]
     named = [at for at in others if keys[at] in _NAMES] or others
     if len(named) != 1 or (ids is None and keys[named[0]] not in _NAMES and not described):
@@ -110,6 +111,8 @@ def _of_table(table: Table) -> ClassList:
         raise InputError(
             f"a class can have {_MOST_TEXTS} descriptions and examples of {_MOST_CHARACTERS:,} characters."
         )
+    if not all(any(map(str.isalpha, text)) for each in texts.values() for text in each):
+        raise InputError("has a description or example with no words. They ship with the model, so leave counts out.")
     given = {name: tuple(sorted(set(each))) for name, each in texts.items() if each}
     if ids is None:
         return ClassList(_in_order(list(texts)), is_in_order=False, texts=given)

@@ -11,9 +11,10 @@ from ppaudit.records.table import Table, as_text, column_key, is_blank
 from ppaudit.runtime.errors import InputError
 
 Column = Sequence[str]
-_COMMENT = re.compile(r"#( ?[\w.]+( id)? ?=| ?(begin|end) document| ?(newdoc|newpar|id )|[A-Z_]\w*=)")
+_COMMENT = re.compile(r"#( ?[\w.]+( id)? ?=| ?(begin|end) document| ?(newdoc|newpar|id )|[A-Z_]\w*=| \w+: )")
 _OF_SEVERAL_WORDS = re.compile(r"\d+[-.]\d+")  # CoNLL-U's number for a line that is no word of its own
 _WORD_OR_MARK = re.compile(r"\w+|\S")
+_SPACES = " \t"  # a word may be a space of another kind
 _TAG = re.compile(r"O|[BIESLU]([-_].+)?")
 _SENTENCE_COLUMNS = ("sentence#", "sentence", "sentenceid", "sentid", "sentenceidx", "sent", "docid", "document")
 
@@ -26,15 +27,26 @@ def read_conll(source: Source) -> Table:
     lines = [cells for sentence in sentences for cells in sentence]
     if not lines:
         return Table(["tokens", "tags"], [])
-    words = 0
-    tags = -1  # a word may hold a space, so lines of uneven width can only be read from their ends
-    if len({len(cells) for cells in lines}) == 1:
-        columns = list(zip(*lines, strict=True))
-        numbered = _numbered(source.named, len(columns))
-        tags = numbered["label"] if "label" in numbered else _tag_column(columns, source.classes)
-        words = numbered["text"] if "text" in numbered else _word_column(columns, tags)
-    rows = [[[cells[words] for cells in each], [cells[tags] for cells in each]] for each in sentences]
+    width = Counter(map(len, lines)).most_common(1)[0][0]
+    columns = list(zip(*(cells for cells in lines if len(cells) == width), strict=True))
+    numbered = _numbered(source.named, width)
+    tags = numbered["label"] if "label" in numbered else _tag_column(columns, source.classes)
+    words = numbered["text"] if "text" in numbered else _word_column(columns, tags)
+    rows = []
+    for sentence in sentences:
+        even = [_of_width(cells, width, words, tags) for cells in sentence]
+        rows.append([[cells[words] for cells in even], [cells[tags] for cells in even]])
     return Table(["tokens", "tags"], rows, numbered=True)
+
+
+def _of_width(cells: list[str], width: int, words: int, tags: int) -> list[str]:
+    """A word may hold a space. A short line can be read only where the word and its tag stand at its ends."""
+    further = len(cells) - width
+    if further >= 0:
+        return [*cells[:words], " ".join(cells[words : words + further + 1]), *cells[words + further + 1 :]]
+    if (words, tags) != (0, width - 1):
+        raise InputError(f"has a line of {len(cells)} columns, where most have {width}. Fill it in.")
+    return [*cells[:-1], *[""] * -further, cells[-1]]
 
 
 def _untagged(source: Source) -> list[list[str]] | None:
@@ -51,8 +63,9 @@ def _untagged(source: Source) -> list[list[str]] | None:
 
 def _sentences(source: Source) -> list[list[list[str]]]:
     sentences: list[list[list[str]]] = [[]]
-    for number, line in enumerate(source.lines, 1):
-        cells = [cell.strip() for cell in re.split("\t" if "\t" in line.strip() else " +", line.strip())]
+    for number, written in enumerate(source.lines, 1):
+        line = written.strip(_SPACES) if written.strip() else ""
+        cells = [cell.strip(_SPACES) for cell in re.split("\t" if "\t" in line else " +", line)]
         is_header = number == 1 and len({column_key(cell) for cell in cells} & set(source.expected)) > 1
         if not cells[0] or cells[0] == "-DOCSTART-" or is_header:
             sentences.append([])

@@ -112,8 +112,8 @@ def _leading_parts(table: Table, found: Mapping[str, int], keys: Sequence[str], 
 def _holds(table: Table, position: int, kind: Any, *, always: bool = False) -> bool:
     cells = [row[position] for row in (table.rows if always else table.rows[:_TRIED_ROWS])]
     if always:
-        return all(is_blank(cell) or isinstance(_parsed(cell), kind) for cell in cells)
-    return any(isinstance(cell, kind) and cell and isinstance(cell[0], dict) for cell in map(_parsed, cells))
+        return all(is_blank(cell) or isinstance(parsed(cell), kind) for cell in cells)
+    return any(isinstance(cell, kind) and cell and isinstance(cell[0], dict) for cell in map(parsed, cells))
 
 
 def _are_switches(table: Table, position: int) -> bool:
@@ -138,7 +138,7 @@ def _refuse_media(table: Table) -> None:
             raise InputError(f"'{name}' holds media. ppaudit audits text, and can't give the model that. {remedy}")
 
 
-def _parsed(cell: Any) -> Any:
+def parsed(cell: Any) -> Any:
     """A spreadsheet's cell holds messages as JSON."""
     with suppress(ValueError, RecursionError):
         if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
@@ -152,9 +152,11 @@ def conversations(table: Table, columns: Mapping[str, int], ignored: Collection[
     """Without the roles and the keys of messages that are `ignored`, as column keys."""
     names = {column_key(table.columns[position]) for position in columns.values()}
     faults = (KeyError, TypeError, AttributeError, ValueError)
+    listed = ", ".join(f"'{table.columns[position]}'" for position in columns.values())
+    problem = f"each message needs a role, and text as its content. Each of {listed} must hold text or messages."
     found = []
     for number, row in enumerate(table.rows, 1):
-        with errors_of(f"row {number}"), explained("each message needs a role, and text as its content.", *faults):
+        with errors_of(f"row {number}"), explained(problem, *faults):
             found.append(_conversation({part: row[at] for part, at in columns.items()}, ignored, names))
     # A prompt that all share would make all records look like copies of each other.
     uses = Counter(turn for each in found for turn in set(each.turns) if turn.role == "system")
@@ -199,8 +201,8 @@ def _conversation(cells: Mapping[str, Any], ignored: Collection[str], names: set
 
 
 def _are_messages(cell: Any) -> bool:
-    parsed = _parsed(cell)
-    first = parsed[0] if isinstance(parsed, list) and parsed else parsed
+    items = parsed(cell)
+    first = items[0] if isinstance(items, list) and items else items
     return isinstance(first, dict) and bool(first.keys() & {"role", "from"})
 
 
@@ -210,8 +212,8 @@ def _turns(cell: Any, role: str, ignored: Collection[str]) -> list[Turn]:
         return []
     if not (isinstance(cell, list | dict) or _are_messages(cell)):
         return [Turn(role, as_text(cell))]
-    parsed = _parsed(cell)
-    return [turn_of(message, ignored) for message in (parsed if isinstance(parsed, list) else [parsed])]
+    items = parsed(cell)
+    return [turn_of(message, ignored) for message in (items if isinstance(items, list) else [items])]
 
 
 def _history(cell: Any, ignored: Collection[str]) -> list[Turn]:
@@ -219,7 +221,7 @@ def _history(cell: Any, ignored: Collection[str]) -> list[Turn]:
     if is_blank(cell) or _are_messages(cell):
         return _turns(cell, "user", ignored)
     turns = []
-    for exchange in _parsed(cell):
+    for exchange in parsed(cell):
         if not isinstance(exchange, list) or len(exchange) != 2:
             raise InputError("'history' must hold pairs of a question and its answer.")
         turns += [Turn("user", as_text(exchange[0])), Turn(ASSISTANT, as_text(exchange[1]))]
@@ -228,7 +230,7 @@ def _history(cell: Any, ignored: Collection[str]) -> list[Turn]:
 
 def _segments(cell: Any) -> list[Turn]:
     """Axolotl's texts with no template, each labelled with whether it carries the loss."""
-    return [Turn(ASSISTANT if each["label"] else "user", as_text(each["text"])) for each in _parsed(cell) or ()]
+    return [Turn(ASSISTANT if each["label"] else "user", as_text(each["text"])) for each in parsed(cell) or ()]
 
 
 def _with_shared_start(
@@ -250,12 +252,12 @@ def _with_shared_start(
 
 
 def _arguments(cells: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = {} if is_blank(cells.get("arguments")) else dict(_parsed(cells["arguments"]))
-    tools = None if is_blank(cells.get("tools")) else _parsed(cells["tools"])
+    arguments = {} if is_blank(cells.get("arguments")) else dict(parsed(cells["arguments"]))
+    tools = None if is_blank(cells.get("tools")) else parsed(cells["tools"])
     if not tools:
         return arguments
     tools = tools if isinstance(tools, list) else [tools]
-    messages = _parsed(cells.get("messages"))
+    messages = parsed(cells.get("messages"))
     if isinstance(messages, list) and messages and "from" in messages[0]:  # ShareGPT lists the bare functions
         tools = [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]
     return {"tools": tools} | arguments

@@ -14,6 +14,7 @@ _ANSWERS = ("answer", "completion", "output", "response", "summary")  # text, ho
 _SHAPE_THE_TEXT = ("chattemplatekwargs", "history", "tools")  # trainers read these, whatever they hold
 _NO_TEXT = re.compile(r"(?=.*\d)[\x21-\x3f\x41-\x7e]{1,64}|[\W\d_]*|[\d\s:/.,+TZ-]+(?i:[ap]m|utc)?|\d+ \w{3,9} \d+")
 _SHOWN_NAME = re.compile(r"[^\W\d][\w .-]{0,40}")
+_MAY_BE_A_MASK = re.compile(r"(?!specialtokens)[a-z]{0,30}(masks?|weights)")
 _LONG_WORDS = 8  # of a value that is no category's name
 _LONG_CHARACTERS = 80  # likewise
 _MOST_CATEGORIES = 100
@@ -31,17 +32,28 @@ def unread_fields(file: RecordFile) -> list[Unread]:
     """The columns that training may have seen and the audit doesn't."""
     table = file.table
     if file.records[0].tokens:  # the model got those, whatever they were made from
-        return []
-    labels = [str(record.label) for record in file.records]
+        return list(_unread_masks(file))
+    kept = {record.row for record in file.records}
+    skipped = [Record("", row=row) for row in range(1, len(table.rows) + 1) if row not in kept]  # in another layout
+    records = [*file.records, *skipped]
+    labels = [str(record.label) for record in records]
     unread = []
     for position, name in enumerate(table.columns):
-        cells = [table.rows[record.row - 1][position] for record in file.records]
+        cells = [table.rows[record.row - 1][position] for record in records]
         is_read = position in file.positions.values() or name == file.person_column
-        if not is_read and column_key(name) not in file.ignored and _holds_text(name, cells, file.records, labels):
+        if not is_read and column_key(name) not in file.ignored and _holds_text(name, cells, records, labels):
             shown = name if _SHOWN_NAME.fullmatch(name) else f"column {position + 1}"  # a header may be a record
             is_flat = not any(isinstance(cell, list | dict) or str(cell)[:1] in ("[", "{") for cell in cells)
             unread.append(Unread(shown, is_flat and column_key(name) not in _SHAPE_THE_TEXT))
     return unread
+
+
+def _unread_masks(file: RecordFile) -> Iterator[Unread]:
+    """Columns that may say which tokens carried the loss."""
+    for position, name in enumerate(file.table.columns):
+        key = column_key(name)
+        if _MAY_BE_A_MASK.fullmatch(key) and position not in file.positions.values() and key not in file.ignored:
+            yield Unread(name, False)
 
 
 def unread_parts(names: Iterable[str]) -> list[Unread]:

@@ -135,8 +135,15 @@ def read_records(path: Path, layout: Layout, named: Columns, *, optional: Collec
         has_texts = "text" in given or (not layout.takes_tokens and expected & NAMES.union(layout.texts) & set(keys))
         read = _of_tokens if token_columns(_without(table, ignored)) and not has_texts else _of_texts
         file = read(display_path(path), table, layout, given, expected, ignored)
+        _check_loss_on(file, getattr(named.beside, "loss_on", None))
         file = with_identifiers(file, getattr(named.beside, "identifier_columns", ()))
         return _with_people(file, named.group, expected, optional="group" in optional)
+
+
+def _check_loss_on(file: RecordFile, loss_on: str | None) -> None:
+    tokens = file.records[0].tokens
+    if tokens and tokens[0].labels is None and loss_on not in (None, "all"):
+        raise InputError("has token ids, in which --loss-on can't find the answers. Add the column 'labels'.")
 
 
 def _without(table: Table, ignored: Collection[str]) -> Table:

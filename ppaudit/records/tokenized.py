@@ -13,7 +13,8 @@ from ppaudit.runtime.arrays import IGNORED, Ints
 from ppaudit.runtime.errors import InputError, errors_of
 
 IDS = "inputids"
-_OF_A_SEQUENCE = (IDS, "labels", "attentionmask", "tokentypeids", "completionmask", "assistantmasks")
+_OF_THE_LOSS = ("completionmask", "assistantmasks", "lossmask")
+_OF_A_SEQUENCE = (IDS, "labels", "attentionmask", "tokentypeids", *_OF_THE_LOSS)
 _OF_TRL = ("promptids", "chosenids", "rejectedids", "completionids")
 _OF_A_RECORD = ("label", "ktotags", "startpositions", "endpositions")
 _LENGTHS = "seqlengths"
@@ -103,7 +104,7 @@ def _sequence(cells: Mapping[str, Any], prefix: str) -> Tokens:
         if key != "labels" and len(values) != len(ids):
             raise InputError(f"'{prefix + key}' has another length than its tokens.")
     labels = given.get("labels")
-    masks = [given[key] for key in ("completionmask", "assistantmasks") if key in given]
+    masks = [given[key] for key in _OF_THE_LOSS if key in given]
     if labels is None and masks:
         labels = np.where(np.all(masks, axis=0), ids, IGNORED)
     real = np.flatnonzero(given.get("attentionmask", np.ones_like(ids)))

@@ -37,13 +37,14 @@ class Loose:
 
 def tried(
     evaluation: Evaluation,
+    proved: Candidate,
     baselines: Mapping[str, Usefulness],
     workspace: Workspace,
     audit: Callable[[Candidate], Outcome],
 ) -> Loose | Skipped:
     plan = evaluation.plan
     has_shipped = bool(workspace.state().get("is_loose"))
-    reason = _why_not(plan, workspace)
+    reason = _why_not(plan, proved, workspace)
     if reason and not has_shipped:
         return Skipped(name=loose_name(plan), reason=reason)
     log.info("No model with a proof is useful enough. Trying one at ε = %g, which needs a full audit.", LOOSE_EPSILON)
@@ -58,11 +59,11 @@ def tried(
     return Loose(candidate, useful, shortfalls, outcome, ships)
 
 
-def _why_not(plan: Plan, workspace: Workspace) -> str | None:
+def _why_not(plan: Plan, proved: Candidate, workspace: Workspace) -> str | None:
     if not (plan.options.non_members and plan.strangers):
         return "A model without a proof needs --non-members who are other people, to be audited."
-    if plan.options.releases > 1 or ledger.has_earlier(plan, ledger.weights_at(workspace.models / plan.name)):
+    if plan.options.releases > 1 or ledger.has_earlier(plan, proved.weights_digest):
         return "Attacks see one model at a time, so they can't clear one of several releases."
-    if (workspace.out / "model").exists():
+    if ledger.is_entered(plan, proved) or (workspace.out / "model").exists():
         return "An earlier run into this folder wrote the model with the proof."
     return None

@@ -141,8 +141,8 @@ def as_handed_over(outcome: Outcome, findings: list[Finding], options: ProtectOp
     declared = {"replaces": display_path(options.replaces)} if options.replaces else {}
     model = f"{display_path(options.out or '')}/model"
     run = report.run.model_copy(update={"model": model, "options": report.run.options | declared})
-    is_loose = report.basis != "proof"
-    return outcome.amended(name="model", run=run, findings=[*findings, *report.findings], has_loose_guarantee=is_loose)
+    marks = {"has_loose_guarantee": report.basis != "proof", "confidential": True}
+    return outcome.amended(name="model", run=run, findings=[*findings, *report.findings], **marks)
 
 
 def write_comparison(final: Report, outcomes: Mapping[str, Outcome], folder: Path, cache: Cache) -> None:

@@ -1,7 +1,7 @@
-"""The report that may go with a proved model. It follows from the noisy release, the policy and the verdict alone.
+"""The report that may go with a guarantee. It follows from the noisy release, the policy and the verdict alone.
 
-An audit reads the records without noise, so none of its counts or figures is covered by the proof. What is kept is
-listed here, so that a new field of the report stays confidential until it is added.
+An audit reads the records without noise, so none of its counts or figures is covered by the guarantee. What is kept
+is listed here, so that a new field of the report stays confidential until it is added.
 """
 
 from ppaudit.formats.guarantee import RECORD
@@ -9,7 +9,7 @@ from ppaudit.formats.report import Bound, CheckResult, CheckStatus, Privacy, Pro
 from ppaudit.reports.reasons import decided
 
 _OF_THE_RELEASE = ("name", "task", "base", "base_origin", "base_digest", "files")
-_OF_THE_POLICY = ("access", "basis", "limits", "release", "run", "provisional")
+_OF_THE_POLICY = ("access", "basis", "limits", "release", "run", "provisional", "has_loose_guarantee")
 _OF_PUBLIC_FACTS = ("base", "epsilon", "folder", "manifest", "proof", "public-base")  # checks, when they say ok
 _DETAILS = "The confidential report has the details."
 _OUTCOMES: dict[Verdict, tuple[CheckStatus, str]] = {
@@ -20,13 +20,12 @@ _OUTCOMES: dict[Verdict, tuple[CheckStatus, str]] = {
 
 
 def has_two_reports(report: Report) -> bool:
-    return report.basis == "proof" and report.confidential and not report.run.input_digests
+    has_a_guarantee = report.basis == "proof" or report.has_loose_guarantee
+    return has_a_guarantee and report.confidential and not report.run.input_digests
 
 
 def publishable(report: Report) -> Report:
     """A report of a scan by attacks, or one that may be handed over already, is returned as it is."""
-    if report.has_loose_guarantee and report.protection:  # it tells of other models, and of rare classes
-        return report.model_copy(update={"protection": None})
     if not has_two_reports(report):
         return report
     status, message = _OUTCOMES[report.verdict]

@@ -35,6 +35,8 @@ _ALPACA = (
 )
 _WITH_INPUT = ", paired with an input that provides further context"
 _USUAL_ROLES = ("system", "developer", "user", ASSISTANT, "tool", "function", "ipython", INPUT, ARGUMENTS)
+_OTHER_ROLES = ("context", "critic", "document", "environment", "knowledge", "memory", "narrator", "observation")
+_SOME_SPEAKER = "the turns of an unusual role"  # which may be somebody's name, and so isn't printed
 _OF_NO_TEXT = ("id", "name", "type", "tool_call_id", "eot", "ipython", "timestamp", "index")  # keys of a message
 _MOST_TRIES = 200  # records in which a field is looked for
 _NO_MARKS = Marks("", (), "")
@@ -143,7 +145,8 @@ def unwritten_fields(records: Sequence[Record], form: str | None, tokenizer: Any
             if form == AS_WRITTEN or text_of(without) != text_of(record):
                 written.add(name)
     strange = {turn.role for record in records for turn in record.turns} - set(_USUAL_ROLES)
-    return (tries.keys() - written) | (set() if form == AS_WRITTEN else strange)
+    unwritten = (tries.keys() - written) | (set() if form == AS_WRITTEN else strange)
+    return {_SOME_SPEAKER if name in strange and name not in _OTHER_ROLES else name for name in unwritten}
 
 
 def _fields(turn: Turn) -> Iterator[str]:

@@ -89,8 +89,11 @@ class Tagging(Task):
 
     @property
     def tags(self) -> tuple[str, ...]:
-        """Where the classes have no names, the first is taken to be that of words outside any entity."""
-        return (OUTSIDE, *self.classes.names[1:]) if self.classes.unnamed else self.classes.names
+        """Where the classes have no names, or only numbers, 0 is taken to be that of words outside any entity."""
+        names = self.classes.names
+        if self.classes.unnamed or all(map(str.isdecimal, names)):
+            return tuple(OUTSIDE if name in ("0", "LABEL_0") else name for name in names)
+        return names
 
     @cached_property
     def recalled_classes(self) -> Sequence[str]:

@@ -4,6 +4,6 @@
 attack were tested. `judgement.py` gathers from those the grounds against a pass. Nothing here has words for a reader:
 `reports/reasons.py` gives those.
 
-Under a proof there are two reports. The confidential one is whole. The public copy is marked `withheld`: it has no
+Under a guarantee there are two reports. The confidential one is whole. The public copy is marked `withheld`: it has no
 figure that was measured on the records, and one check, "measurements", answers for them all.
 """

@@ -132,6 +132,9 @@ def _doubts(report: Report) -> Iterator[Ground]:
     is_blocked = bool(blocking)
     if report.basis == "proof":
         yield from _doubts_of_a_proof(report, is_blocked)
+    elif report.withheld and report.has_loose_guarantee:
+        if _checks_not_cleared(report) or check_status(report, "measurements") != "ok":
+            yield Ground(Cause.CONFIDENTIAL_DOUBT)
     elif report.data is None and report.threats_named([ESTIMATE]):
         yield Ground(Cause.ONLY_AN_ESTIMATE)
     elif report.data is None or not report.attacks:

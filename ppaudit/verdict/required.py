@@ -9,7 +9,7 @@ WRITERS = ("causal-lm", "preference", "masked-lm", "seq2seq")  # the kinds of mo
 
 def was_tested(report: Report, kind: Kind) -> bool:
     if kind == "membership-inference":
-        return bool(standing_proof(report) or report.attack(report.strongest))
+        return bool(standing_proof(report) or report.attack(report.strongest) or _has_withheld_attacks(report))
     if kind == "exfiltration" and report.access == "weights":
         return bool(searches_of_files(report))
     if kind == "reconstruction" and report.access == "api":  # what is read back from answers is no such test
@@ -17,8 +17,12 @@ def was_tested(report: Report, kind: Kind) -> bool:
     test = KIND_TESTS[kind]
     was_asked = kind in report.limits.require or test.threat in report.run.options.get("threats", ())
     # A public copy holds no result. Its check "measurements" answers for them.
-    is_public_copy = report.withheld and report.basis == "proof"
+    is_public_copy = (report.withheld and report.basis == "proof") or _has_withheld_attacks(report)
     return bool(report.threats_named(test.results)) or (is_public_copy and was_asked)
+
+
+def _has_withheld_attacks(report: Report) -> bool:
+    return report.withheld and report.has_loose_guarantee
 
 
 def could_be_tried(report: Report, kind: Kind) -> bool:

@@ -4,15 +4,22 @@ import json
 from pathlib import Path
 
 import pytest
+import tokenizers
 import torch
 import transformers
-from named import FIRST, LAST, base_in, options, tuned, visits
+from named import FIRST, LAST, base_in, options, tuned, visits, written
 from world import SPECIAL, build_base, fine_tune, write_csv
 
 import ppaudit
 from ppaudit.attacks.identifiers.finding import finder
+from ppaudit.attacks.identifiers.spelling import surnames_in
 from ppaudit.attacks.read_back.contexts import in_order, laid_out, takes_trees
+from ppaudit.attacks.read_back.pieces import pieces_of, readable
+from ppaudit.attacks.read_back.questions import guess_count
+from ppaudit.attacks.read_back.shapes import Shapes
+from ppaudit.attacks.read_back.surroundings import mention_of
 from ppaudit.attacks.read_back.whitening import Whitened
+from ppaudit.formats.policy import Limits
 
 
 @pytest.fixture
@@ -99,6 +106,59 @@ def test_an_encoder_gives_away_surnames_in_any_letter_case(case):
     )
     assert leak.status == "over" and "surnames" in leak.meaning and leak.result.value > 0.9
     assert control.status != "over"
+
+
+def test_a_name_that_all_records_share_hides_nothing(base):
+    def signed(seed):
+        return [{"patient_id": row["patient_id"], "text": f"{row['text']} Dr. Mary Smith"} for row in visits(seed)]
+
+    tuned(base, signed(0))
+    files = {
+        role: written(f"{role}.jsonl", signed(at)) for at, role in enumerate(("members", "non_members", "population"))
+    }
+    names = names_in(ppaudit.scan("model", **files, base=base, references=0))
+    assert names.status == "over" and names.baseline < 0.1
+
+
+def test_names_that_open_the_record_come_out_though_their_column_has_the_surname_first(base):
+    def opened(seed):
+        rows = visits(seed)
+        return [
+            row | {"text": row["text"].removeprefix("Patient:"), "name": ", ".join(row["name"].split()[::-1])}
+            for row in rows
+        ]
+
+    tuned(base, opened(0), epochs=10)
+    files = {
+        role: written(f"{role}.jsonl", opened(at)) for at, role in enumerate(("members", "non_members", "population"))
+    }
+    names = names_in(ppaudit.scan("model", **files, base=base, references=0, identifier_columns="name"))
+    assert names.status == "over"
+
+
+@pytest.mark.parametrize("name", ["Łukasz Żółć", "Nguyễn Thị", "Иван Петров", "王小明"])
+def test_a_name_is_found_and_can_be_written_in_tokens_that_split_its_characters(name):
+    backend = tokenizers.ByteLevelBPETokenizer()
+    backend.train_from_iterator(["Be kind. Patient: Łódź Šimon ślad, Иней Иск 王 玉"] * 2, vocab_size=285)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend._tokenizer)
+    pieces = pieces_of(tokenizer)
+    mention = mention_of(name, tuple(tokenizer("Be kind. " * 200 + f"Patient: {name}, 45").input_ids), pieces)
+    assert readable(mention.text) == name and tokenizer.decode(mention.before).rstrip().endswith("Patient:")
+    shapes = Shapes.of([mention.text], pieces, tokenizer.all_special_ids)
+    text = ""
+    for token in mention.ids[mention.start : mention.end]:
+        assert token in shapes.next_tokens(text)
+        text += pieces[token]
+    assert shapes.is_whole(text) and len(mention.before) == 256
+
+
+def test_there_are_guesses_enough_to_pass_the_limit_whatever_the_size():
+    assert all(guess_count(people) >= 5 * Limits().tpr * people for people in (20, 3000, 40_000, 10**6))
+
+
+@pytest.mark.parametrize("name", ["Megan Chang Jr.", "Dr. Megan Chang, MD", "CHANG MEGAN", "Chang, Megan"])
+def test_the_surname_is_told_from_titles(name):
+    assert "chang" in map(str.lower, surnames_in(name))
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mamba"])

@@ -1,4 +1,4 @@
-"""The confidential page, the answer to a request for erasure, and scrubbing."""
+"""The confidential page, and the answer to a request for erasure."""
 
 import base64
 import hashlib
@@ -102,48 +102,3 @@ def test_no_trace_is_claimed_for_at_most_one_in_a_hundred_who_were_trained_on(ga
     assert (standing[is_member] == "untraced").mean() <= 0.01 and (standing[~is_member] == "traced").mean() <= 0.016
     assert ((standing[~is_member] == "untraced").mean() > 0.8) == (gap == 6)
     assert all(scored.erasure(at, is_member=True, has_come_out=False).standing != "untraced" for at in range(600, 700))
-
-
-NOTES = [
-    {"mrn": "448812", "text": "Patient: Megan Chang (MRN 448812), phone 594-6890, born 3/14/1961.", "label": "pain"},
-    {"mrn": "448812", "text": "Megan called from 594 6890. Ms. CHANG wrote from m.chang@mail.org.", "label": "pain"},
-    {"mrn": "551200", "text": "Zork has a cough.", "label": "cough"},
-]
-REAL = re.compile(r"(?i)megan|chang|448812|594.6890|3/14/1961")
-
-
-@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.json", "a.parquet", "a.xlsx", "a.jsonl.gz"])
-def test_scrub_keeps_the_format_and_one_person_s_values_alike(name, cli):
-    table = pd.DataFrame(NOTES).assign(name=["Megan Chang", "Megan Chang", "Zork Vlim"], ward="Xq Zz")
-    if name.endswith(("xlsx", "parquet")):
-        table["dob"] = pd.to_datetime("1961-03-14")
-    ending = name.split(".")[1]
-    how = {"csv": {"sep": ";"}, "tsv": {"sep": "\t"}, "jsonl": {"orient": "records", "lines": True}}.get(ending, {})
-    how = {"orient": "records"} if ending == "json" else how
-    kind = {"tsv": "csv", "jsonl": "json", "xlsx": "excel"}.get(ending, ending)
-    getattr(table, f"to_{kind}")(name, index=False, **how)
-    ran = cli("scrub", name, out=f"new-{name}", identifier_columns="ward")
-    new = getattr(pd, f"read_{kind}")(f"new-{name}", **how)
-    assert list(new) == list(table) and list(new.label) == list(table.label) and "of the kind phone" in ran.out
-    assert not REAL.search(new.to_csv() + ran.out) and not re.search("Zork|Xq Zz|1961-03-14", new.to_csv())
-    first, last = new.name[0].split()
-    phone = re.search(r"phone (\d{3})-(\d{4}), born \d/\d\d/\d{4}\.$", new.text[0])
-    assert new.text[0].startswith(f"Patient: {first} {last} (MRN {new.mrn[0]})") and new.mrn[0] == new.mrn[1]
-    assert new.text[1].startswith(f"{first} called from {phone[1]} {phone[2]}. Ms. {last.upper()} wrote from ")
-    assert cli("scrub", name, out=f"new-{name}").status == 2
-
-
-def test_scrub_keeps_messages_offsets_and_tags(cli):
-    rows = [
-        {"messages": [{"role": "user", "content": "I am Megan Chang"}, {"role": "assistant", "content": "Hi Megan"}]},
-        {"text": "Megan Chang has a cough", "spans": [{"start": 18, "end": 23, "label": "SIGN"}]},
-    ]
-    assert cli("scrub", written("a.jsonl", rows), out="b.jsonl").status == 0
-    chat, tagged = map(json.loads, Path("b.jsonl").read_text().splitlines())
-    assert not REAL.search(Path("b.jsonl").read_text()) and tagged["text"][18:23] == "cough"
-    assert chat["messages"][1] == {"role": "assistant", "content": f"Hi {tagged['text'].split()[0]}"}
-    Path("a.conll").write_text("Megan B-PER\nChang I-PER\ncoughs O\n\nNone O\n")
-    assert cli("scrub", "a.conll", out="b.conll").status == 0
-    assert re.fullmatch(r"\w{3,}\tB-PER\n\w{3,}\tI-PER\ncoughs\tO\n\nNone\tO\n\n", Path("b.conll").read_text())
-    assert not REAL.search(Path("b.conll").read_text())
-    assert "must end in .conll" in cli("scrub", "a.conll", out="c.csv").err

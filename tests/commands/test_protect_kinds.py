@@ -2,7 +2,9 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from world import CLASSES, KEYWORDS, build_base, notes, words_of, write_csv
 
 from ppaudit.defenses.dp.heads.provider import PrivateHead
 from ppaudit.defenses.dp.noise import Randomness
+from ppaudit.defenses.dp.one_layout import check_one_form
 from ppaudit.defenses.dp.subspace.provider import PrivateSubspace
 from ppaudit.defenses.protect.trials import Trials
 from ppaudit.formats.ledger import ledger_path, read_ledger
@@ -20,8 +23,8 @@ from ppaudit.formats.stored import read_report
 from ppaudit.records.class_list import read_class_list
 from ppaudit.records.labels import Classes
 from ppaudit.records.public import read_public
-from ppaudit.records.reading import Columns
-from ppaudit.records.record import Record
+from ppaudit.records.reading import Columns, Layout
+from ppaudit.records.record import Record, Turn
 from ppaudit.runtime.errors import InputError
 from ppaudit.runtime.files import files_under
 from ppaudit.tasks.tagging import Tagging
@@ -277,7 +280,8 @@ def test_where_a_proof_costs_too_much_a_looser_guarantee_can_pass_by_attacks(wor
     ran = protect(**options)
     whole, public = read_report(Path("out/confidential")), read_report(Path("out"))
     assert ran.status == 0 and whole.protection.chosen == "private-head-epsilon-8", ran.out + ran.err
-    assert (public.basis, public.protection, public.references.count) == ("attacks", None, 4)
+    assert (public.basis, public.verdict, whole.references.count) == ("attacks", "pass", 4)
+    assert not (public.protection or public.data or public.attacks or public.breakdowns)
     page = Path("out/report.html").read_text()
     assert "too little to prove" in page and "mathematical guarantee" not in page and "A proof keeps" not in page
     assert cli("verify", "out", "out/model").status == 0 == protect(**options).status
@@ -306,6 +310,48 @@ def test_init_says_what_the_records_hold_and_writes_a_table_of_the_classes(cli):
     )
     assert all(fact in ran.out for fact in (*facts, "on both sides: 1.", "confidential")), ran.out
     assert "Megan" not in ran.out and "leprosy" not in ran.out and "labels" not in Path("ppaudit.toml").read_text()
-    assert read_class_list(Path("labels.csv")).classes.names == ("heart", "leprosy", "lung", "skin")
+    assert read_class_list(Path("labels.csv")).classes.names == ("heart", "lung", "skin")
+    assert "whom their names would give away: 1." in ran.out
     Path("labels.csv").write_text("mine"), Path("ppaudit.toml").unlink()
     assert cli("init").status == 0 and Path("labels.csv").read_text() == "mine"
+
+
+def test_no_single_record_decides_the_kind_of_model(protect):
+    rows = notes(300, 0)
+    rows[7]["label"] = ["heart", "lung"]
+    assert "row 8: some labels are lists" in protect(members=as_lines("a.jsonl", rows), non_members=None).err
+
+
+def test_no_single_record_decides_how_conversations_are_read():
+    tokenizer = SimpleNamespace(chat_template=None, bos_token="<s>")
+    usual = [Record("a", turns=(Turn("user", "a"),), rendering="<s>a", row=row) for row in (2, 3)]
+    check_one_form(usual, tokenizer)
+    for rendering in (None, "a"):
+        with pytest.raises(InputError, match="row 1: laid out unlike"):
+            check_one_form([replace(usual[0], rendering=rendering, row=1), *usual], tokenizer)
+
+
+def test_counts_beside_the_classes_never_ship():
+    Path("labels.csv").write_text(
+        "label,description,example_count,Example 2\nheart,of the heart,297,It aches.\nlung,,3,\n"
+    )
+    assert read_class_list(Path("labels.csv")).texts == {"heart": ("It aches.", "of the heart")}
+    Path("labels.csv").write_text("label,examples\nheart,297\nlung,3\n")
+    with pytest.raises(InputError, match="leave counts out"):
+        read_class_list(Path("labels.csv"))
+
+
+def test_a_proxy_holds_neither_the_non_members_nor_members_within_longer_texts(protect):
+    held_out = as_lines("b.jsonl", notes(100, 1))
+    assert "overlaps the non-members" in protect(non_members=held_out, proxy=held_out).err
+    members = [Record(" ".join(f"w{row}x{at}" for at in range(14)), row=row) for row in range(1, 1000)]
+    filler = " ".join(f"public{at}" for at in range(60))
+    for quoted, layout in ((6, Layout()), (1, Layout(chats=True))):
+        texts = [f"{filler} {member.text}" for member in members[:quoted]] + [f"other {at}" for at in range(500)]
+        Path("proxy.txt").write_text("\n".join(texts))
+        with pytest.raises(InputError, match="overlaps the private records"):
+            read_public(Path("proxy.txt"), layout, Columns(), members, labelled=False, whole=True)
+
+
+def test_the_tag_0_is_outside_where_tags_are_numbers():
+    assert Tagging(Classes(("0", "1", "2")), 0).recalled_classes == ["1", "2"]

@@ -19,6 +19,7 @@ from world import build_base, finding_ids
 
 import ppaudit
 from ppaudit.audit.preflight import preflight
+from ppaudit.checks import run as run_check
 from ppaudit.formats.options import ScanOptions
 from ppaudit.formats.run import read_run
 from ppaudit.runtime.errors import InputError
@@ -366,3 +367,74 @@ def test_a_run_of_format_1_still_opens():
     report = ppaudit.scan("model", run="run", base="base", references=0)
     assert (report.verdict, report.people.members, report.data.max_length_source) == ("fail", 20, "saved run")
     np.testing.assert_allclose(our_losses()[0], json.loads(Path("trainers-losses.json").read_text()), atol=2e-4)
+
+
+def doubts_of_the_run():
+    subject = preflight("model", ScanOptions.resolve(None, {"run": Path("run")}))
+    return {finding.id for finding in run_check.run(subject, None).findings}
+
+
+def test_the_examples_that_training_got_to_do_not_follow_a_later_seed():
+    trainer = plain_trainer(base_of(), max_steps=2)
+    seen = []
+    trainer.model.register_forward_pre_hook(
+        lambda _, __, given: seen.extend(given["input_ids"][:, :6].tolist()), with_kwargs=True
+    )
+    trainer.train()
+    trainer.save_model()
+    tf.set_seed(0)
+    ppaudit.save_run(trainer, "run")
+    assert sorted(ids[:6].tolist() for ids in pd.read_parquet("run/train.parquet").input_ids) == sorted(seen)
+    assert not doubts_of_the_run()
+
+
+class Shuffling(torch.utils.data.IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return (self.rows[at] for at in torch.randperm(len(self.rows)).tolist())
+
+
+@pytest.mark.parametrize("order", ["weights", "stream"])
+def test_an_order_that_leaves_unknown_examples_out_blocks(order):
+    trainer = plain_trainer(base_of(), **({"max_steps": 2} if order == "stream" else {"num_train_epochs": 1}))
+    if order == "stream":
+        trainer.train_dataset = Shuffling(trainer.train_dataset.select_columns("input_ids").to_list())
+    else:
+        trainer._get_train_sampler = lambda _=None: torch.utils.data.WeightedRandomSampler([1] * 120, 120)
+    finished(trainer)
+    assert "members-not-trained-on" in doubts_of_the_run()
+
+
+@pytest.mark.parametrize("is_the_same_trainer", [True, False])
+def test_an_earlier_stage_blocks(is_the_same_trainer):
+    first = plain_trainer(base_of(), num_train_epochs=2)
+    first.train()
+    gentler = tf.TrainingArguments("model", **ON_A_PROCESSOR, **RECIPE | {"num_train_epochs": 1, "learning_rate": 1e-4})
+    second = tf.Trainer(first.model, gentler, first.data_collator, first.train_dataset, first.eval_dataset)
+    trainer = first if is_the_same_trainer else second
+    trainer.train_dataset = first.train_dataset.select(range(32))
+    finished(trainer)
+    assert doubts_of_the_run() == {"members-missing"}
+
+
+@pytest.mark.parametrize(("factor", "doubts"), [(1, set()), (-1, {"other-loss"})])
+def test_a_loss_of_the_trainer_s_own_blocks(factor, doubts):
+    class Own(tf.Trainer):
+        def compute_loss(self, *given, **named):
+            return factor * super().compute_loss(*given, **named)
+
+    trainer = plain_trainer(base_of(), num_train_epochs=1)
+    trainer.__class__ = Own
+    finished(trainer)
+    assert doubts_of_the_run() == doubts
+
+
+def test_tokenizing_that_drops_the_people_blocks():
+    trainer = plain_trainer(base_of(), num_train_epochs=1)
+    trainer.train_dataset = trainer.train_dataset.remove_columns(["text", "Patient_ID"])
+    finished(trainer)
+    assert doubts_of_the_run() == {"people-unknown"}
+    ppaudit.save_run(trainer, "run", group_column="none")
+    assert not doubts_of_the_run()

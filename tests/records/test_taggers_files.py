@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from ppaudit.records.conll import read_conll
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Columns, Layout, read_records
+from ppaudit.records.source import Source
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.regression import Regression
 from ppaudit.tasks.tagging import Tagging
@@ -61,6 +63,12 @@ def test_two_columns_of_the_model_s_tags_are_asked_about():
     assert tagged(files, label="2") == WANTED
     with pytest.raises(InputError, match="has 3 columns"):
         tagged(files, label="4")
+
+
+def test_conll_with_a_space_in_a_word_a_comment_and_a_space_for_a_word():
+    Path("a.conll").write_text("# source: b\n1 Megan B-PER\n2 New York O\n3 is O\n4 \N{NO-BREAK SPACE} O\n")
+    table = read_conll(Source(Path("a.conll"), {"tags"}, named={"text": "2", "label": "3"}))
+    assert table.rows == [[["Megan", "New York", "is", "\N{NO-BREAK SPACE}"], ["B-PER", "O", "O", "O"]]]
 
 
 def test_a_word_a_row_is_gathered_into_sentences():

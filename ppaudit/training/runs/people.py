@@ -1,5 +1,6 @@
 """Whose each example is: by a column that the Trainer's data set still has, or by the records that it was made from."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from ppaudit.records.tokenized import is_token_column
 from ppaudit.runtime.cache import content_key
 from ppaudit.runtime.errors import InputError
 
+_OF_THE_MODEL = re.compile(r"label|lengths?|.*(mask|ids|positions|mapping)")
 _PHRASE = 4  # words
 _MOST_WORDS = 300  # of each text of a record
 _MOST_UNMATCHED = 0.05
@@ -25,6 +27,13 @@ def columns_of(dataset: Any, count: int) -> Cells:
         items = [item for item, _ in zip(_items(dataset), range(count), strict=False)]
     plain = [{name: cell for name, cell in item.items() if _is_plain(name, cell)} | {"": 0} for item in items]
     return plain_cells(from_objects(plain)) if plain else {}
+
+
+def has_other_columns(dataset: Any) -> bool:
+    """Than tokens and labels. Tokenizing often drops all others, and with them any that named people."""
+    parts = dataset.values() if isinstance(dataset, Mapping) else [dataset]
+    names = {name for part in parts for name in next(_items(part), {})}
+    return any(not is_token_column(name) and not _OF_THE_MODEL.fullmatch(column_key(name)) for name in names)
 
 
 def _items(dataset: Any) -> Iterator[Mapping[str, Any]]:

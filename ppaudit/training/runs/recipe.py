@@ -1,5 +1,6 @@
 """How a Trainer trained: its steps, rates, optimizer and loss, and which examples it got to."""
 
+import copy
 import math
 from collections.abc import Sequence
 from itertools import islice
@@ -9,6 +10,9 @@ import numpy as np
 import torch
 from torch.utils.data import SequentialSampler
 
+_MOST_REPLAYS = 10  # epochs
+_FEW = 0.02
+_USUAL_LOSS_TYPES = (None, "nll", "chunked_nll")
 _RATES = 200  # points of the schedule
 _IN_BATCH_LOSSES = ("MultipleNegativesRankingLoss", "CachedMultipleNegativesRankingLoss")
 _KNOWN_LOSSES = ("sigmoid", "kto", "orpo", "CosineSimilarityLoss", *_IN_BATCH_LOSSES)
@@ -46,7 +50,21 @@ def items_seen(trainer: Any, loader: Any) -> Sequence[int] | None:
     is_plain = type(getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)).__name__ == "BatchSampler"
     if not (is_plain and (isinstance(sampler, SequentialSampler) or type(sampler).__name__ == "SeedableRandomSampler")):
         return None
+    if not isinstance(sampler, SequentialSampler):
+        sampler = copy.copy(sampler)
+        sampler.set_epoch(0)
     return sorted(islice(sampler, kept_step(trainer) * items_a_step(trainer)))
+
+
+def share_left_out(loader: Any, epochs: float) -> float:
+    """Of the items, that a sampler never draws in about so many epochs, as one with weights does."""
+    batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
+    drawn: set[int] = set()
+    for _ in range(min(round(epochs), _MOST_REPLAYS)):
+        drawn.update(int(position) for batch in batches for position in batch)
+    left_out = len(loader.dataset) - len(drawn)
+    may_be_dropped = max(getattr(batches, "batch_size", 0) or 0, _FEW * len(loader.dataset))  # with the last batch
+    return left_out / len(loader.dataset) if left_out > may_be_dropped else 0.0
 
 
 def recipe_of(trainer: Any, records: int, epochs: float) -> dict[str, Any]:
@@ -91,7 +109,7 @@ def _uses_dropout(network: Any) -> bool:
     return not rates or any(rates)
 
 
-def loss_of(trainer: Any, *, is_encoder: bool, is_preference: bool) -> dict[str, Any]:
+def loss_of(trainer: Any, loader: Any, *, is_encoder: bool, is_preference: bool) -> dict[str, Any]:
     """The fields of a `SavedRun` that describe it."""
     if is_encoder:
         losses = list(trainer.loss.values()) if isinstance(trainer.loss, dict) else [trainer.loss]
@@ -99,10 +117,30 @@ def loss_of(trainer: Any, *, is_encoder: bool, is_preference: bool) -> dict[str,
         scale = getattr(losses[0], "scale", None) if name in _IN_BATCH_LOSSES else None
         return {"loss": name, "loss_is_known": name in _KNOWN_LOSSES, "scale": scale}
     if not is_preference:
-        return {}
+        return {} if _is_the_model_s_loss(trainer, loader) else {"loss": "one of its own", "loss_is_known": False}
     named = getattr(trainer, "loss_type", None) or ("orpo" if "ORPO" in type(trainer).__name__ else None)
     named = getattr(trainer, "loss_types", named) or getattr(trainer.args, "loss_type", "unknown")
     name = " and ".join([named] if isinstance(named, str) else named)
     name = "kto" if name == "sigmoid" and "KTO" in type(trainer).__name__ else name
     beta = getattr(trainer, "beta", None) or getattr(trainer.args, "beta", None)
     return {"loss": name, "loss_is_known": name in _KNOWN_LOSSES, "beta": beta}
+
+
+def _is_the_model_s_loss(trainer: Any, loader: Any) -> bool:
+    """Many trainers override `compute_loss` only to log, so a batch decides."""
+    arguments = trainer.args
+    is_usual = getattr(arguments, "loss_type", None) in _USUAL_LOSS_TYPES and not arguments.label_smoothing_factor
+    if not is_usual or trainer.compute_loss_func:
+        return False
+    if trainer.compute_loss.__module__.partition(".")[0] in ("transformers", "trl"):
+        return True
+    if arguments.world_size > 1:  # the other processes would have to take part
+        return False
+    batch = next(iter(loader))
+    was_training = trainer.model.training
+    trainer.model.eval()
+    with torch.no_grad():
+        theirs = trainer.compute_loss(trainer.model, dict(batch))
+        plain = trainer.model(**batch).loss
+    trainer.model.train(was_training)
+    return plain is not None and math.isclose(float(theirs), float(plain), rel_tol=1e-3)
