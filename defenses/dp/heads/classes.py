@@ -24,8 +24,9 @@ _NAMES = 22.0  # a class's description counts as so many records
 _USUAL_SIZE = 50.0  # in a class of so many
 _NAMES_POWER = 0.5  # and by this power of its size less in a larger one
 _SUMS = 0.9  # a record in its class's sum counts as so many
-_PUBLIC = 0.3  # a public text as so many
+_PUBLIC = 1.0  # a public text as so many
 _SHARPNESS = 20.0  # from cosines to logits
+_SHARPNESS_OF_TEXTS = 12.0  # the same along the public texts' directions, where less noise shrinks the cosines
 _PUBLIC_SHARPNESS = 30.0  # the same, where public texts are dealt to classes
 _LEAST_ERROR = 0.3  # a record with less counts in proportion, and any other in full
 _RATE = 1.1
@@ -76,6 +77,16 @@ class _Space:
         axes, placed = public.worked_out["texts"]
         return _Space(public.centre, axes, torch.eye(axes.shape[1]), placed)
 
+    @property
+    def sharpness(self) -> float:
+        return _SHARPNESS_OF_TEXTS if len(self.public) else _SHARPNESS
+
+    def first_bias(self, sizes: Tensor, several_labels: bool) -> Tensor:
+        """Among several labels, one is first given from a cosine of a quarter."""
+        if several_labels:
+            return torch.full_like(sizes, -self.sharpness / 4)
+        return _SIZE_BIAS * (sizes / sizes.mean()).log()
+
     def placed(self, vectors: Tensor) -> Tensor:
         return (vectors - self.centre) @ self.axes
 
@@ -98,19 +109,14 @@ class _Space:
         return Head(*public.neighbourhood.taught(*self._of_vectors(means, bias), shares))
 
     def _of_vectors(self, means: Tensor, bias: Tensor) -> Head:
-        weight = _SHARPNESS * means @ self.axes.T
+        weight = self.sharpness * means @ self.axes.T
         return Head(weight, bias - weight @ self.centre)
-
-
-def _first_bias(sizes: Tensor, several_labels: bool) -> Tensor:
-    """Among several labels, one is first given from a cosine of a quarter."""
-    return torch.full_like(sizes, -_SHARPNESS / 4) if several_labels else _SIZE_BIAS * (sizes / sizes.mean()).log()
 
 
 def without_records(public: Public, *, several_labels: bool = False) -> Head:
     space = _Space.of_texts(public) if public.has_texts else _Space.of_names(public, public.names.mean(dim=0))
     sizes = torch.ones(len(public.names))
-    bias = _first_bias(sizes, several_labels)
+    bias = space.first_bias(sizes, several_labels)
     return space.head(public, space.start(public.names), bias, None if several_labels else sizes)
 
 
@@ -138,12 +144,12 @@ def fit(problem: Problem, noisy: NoisySums) -> Head:
 
     sums = space.start(problem.public.names) * (_USUAL_SIZE / sizes[:, None]) ** _NAMES_POWER
     sums = sums + _SUMS * trusted(noisy.of(normalize(targets), inputs[:, :-1], SUMS_SHARE))
-    bias = _first_bias(sizes, problem.several_labels)
+    bias = space.first_bias(sizes, problem.several_labels)
     share = (1 - noisy.spent) / STEPS
     bias_rates = _BIAS_RATE * sizes / (sizes**2 + (4 * noisy.deviation(share) / _CONSTANT) ** 2 + 1)
     rate = _RATE * min(max(_USUAL_NOISE / max(noisy.account.noise_multiplier, 1e-9), 1), _MOST_RATE) / STEPS
     for _ in range(STEPS):
-        logits = _SHARPNESS * placed @ normalize(sums).T + bias
+        logits = space.sharpness * placed @ normalize(sums).T + bias
         errors = targets - (logits.sigmoid() if problem.several_labels else logits.softmax(dim=1))
         errors = errors / errors.norm(dim=1, keepdim=True).clamp(min=_LEAST_ERROR)
         gradients = noisy.of(errors, inputs, share)
