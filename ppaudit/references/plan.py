@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import psutil
+import torch
 
 from ppaudit.api.provider import Provider
 from ppaudit.api.signal import BARE_OUTPUTS, OUTPUTS, Queries, Signal, work_of
@@ -145,8 +146,12 @@ class ReferencePlan:
 
     @property
     def _least_threads(self) -> int:
-        """A large model keeps two cores busy, in half of the memory that two workers would take."""
-        return min(2, cores()) if self.subject.model.weight_count > _LARGE and not self.subject.options.workers else 1
+        """A large model keeps two cores busy, in half of the memory that two workers would take.
+
+        OMP_NUM_THREADS caps that, since threads that share a core with other work spend it waiting for each other.
+        """
+        is_large = self.subject.model.weight_count > _LARGE
+        return min(2, cores(), torch.get_num_threads()) if is_large and not self.subject.options.workers else 1
 
     @cached_property
     def _runner(self) -> Runner:
