@@ -10,6 +10,7 @@ from ppaudit.references.job import Reference
 from ppaudit.runtime.arrays import Bools, Floats
 
 TOLERANCE = 0.2  # standard deviations of the target's margins
+CLOSE_ENOUGH = 0.1  # the same, at which a search for the recipe stops
 _RERUN_FACTOR = 3  # about two standard deviations of a new run, in mean deviations of four
 _WIDEST = 1.0
 
@@ -45,7 +46,10 @@ def match(target: Floats, is_member: Bools, references: Sequence[Reference], *, 
     members, non_members = (float(wasserstein_distance(*pair)) / scale for pair in pairs)
     between_runs = np.mean([wasserstein_distance(run, np.concatenate(runs)) for runs in sides for run in runs]) / scale
     # With the wrong members, a search settles on too little training. So it gets no allowance for falling short.
-    if searched and target[~is_member].mean() > np.concatenate(sides[1]).mean():
-        between_runs = 0
-    tolerance = TOLERANCE + 1 / np.sqrt(is_member.sum()) + _RERUN_FACTOR * float(between_runs)
+    # On the true ones it gets about as good as the target on outsiders, so there it is held to its own aim.
+    shortfall = (target[~is_member].mean() - np.concatenate(sides[1]).mean()) / scale if searched else 0.0
+    noise = 1 / np.sqrt(is_member.sum())
+    if shortfall > CLOSE_ENOUGH + noise:
+        return Match(members, non_members, CLOSE_ENOUGH + noise)
+    tolerance = TOLERANCE + noise + (0 if shortfall > 0 else _RERUN_FACTOR * float(between_runs))
     return Match(members, non_members, min(tolerance, _WIDEST))

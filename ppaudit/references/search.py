@@ -12,7 +12,7 @@ import numpy as np
 
 from ppaudit.api.provider import Provider
 from ppaudit.references.job import DRIFT, Reference
-from ppaudit.references.match import Match, match
+from ppaudit.references.match import CLOSE_ENOUGH, Match, match
 from ppaudit.references.runner import Runner
 from ppaudit.runtime.arrays import Floats
 
@@ -21,7 +21,6 @@ TRIALS_A_ROUND = 2
 FIRST_EPOCHS = (3.0, 6.0)
 _RATE_POWER = 0.8
 _STEPS_POWER = 0.5
-_CLOSE_ENOUGH = 0.1  # standard deviations, beyond sampling noise
 _DRIFT_CLOSE_ENOUGH = 0.05  # what a model leaks grows with its drift, and `members` sets that beside the references'
 _MOST_EPOCHS = 100.0
 _FARTHEST_STEP = np.log(3)
@@ -86,7 +85,7 @@ class Search:
 
     def _good(self, trial: Trial) -> bool:
         noise = 1 / np.sqrt(self.runner.audited.is_member.sum())
-        return bool(trial.match.distance < _CLOSE_ENOUGH + noise and self._drift_error(trial) < _DRIFT_CLOSE_ENOUGH)
+        return bool(trial.match.distance < CLOSE_ENOUGH + noise and self._drift_error(trial) < _DRIFT_CLOSE_ENOUGH)
 
     def first_guesses(self) -> list[Provider]:
         """Adam moves each weight by about the rate a step, in a random walk."""

@@ -102,6 +102,16 @@ def test_a_searched_recipe_gets_no_allowance_for_training_too_little(subject):
     assert not match(better, is_member, references, searched=True).holds
 
 
+def test_a_search_that_misses_its_own_aim_on_outsiders_is_no_match():
+    """As with half of the members wrong: the references fall a little short of the model on both sets."""
+    margins = np.random.default_rng(0).normal(size=2000)
+    is_member, half = np.arange(2000) < 1000, np.arange(2000) % 2 == 0
+    references = [Reference(observed(margins), inside) for inside in (half, ~half)]
+    assert match(margins + 0.18, is_member, references).holds
+    assert match(margins + 0.07, is_member, references, searched=True).holds
+    assert not match(margins + 0.18, is_member, references, searched=True).holds
+
+
 @pytest.mark.parametrize(("level", "finding"), [(0, "members-not-trained-on"), (1, "non-members-trained-on")])
 def test_members_says_which_set_is_astray(subject, level, finding):
     results = simulated(subject, gain=0, gain_of_references=1)
