@@ -6,7 +6,7 @@ from ppaudit.formats.policy import KIND_TESTS, Kind
 from ppaudit.formats.report import READ_BACK, Report, Status
 from ppaudit.reports.command import scan_command
 from ppaudit.reports.page import number, percent
-from ppaudit.verdict.required import could_be_tried, searches_of_files, was_tested
+from ppaudit.verdict.required import could_be_tried, has_withheld_attacks, searches_of_files, was_tested
 from ppaudit.verdict.standing import check_status, standing_proof
 
 QUESTIONS: dict[Kind, str] = {
@@ -75,6 +75,9 @@ def _membership(report: Report) -> KindResult:
     if best:
         figures = f"AUC {number(best.judged.auc)}; members found at 1% false alarms: {percent(best.judged.tpr)}"
         said.append(f"The strongest of {len(report.attacks)} attacks, {best.name}, reaches {figures}.")
+    if has_withheld_attacks(report):
+        status: Status = "under" if report.verdict == "pass" else "unsettled"
+        return KindResult(kind, "The confidential report has the attacks' figures.", status)
     if not said:
         return KindResult(kind, why_not="It needs training records and others like them.", command=_command(report))
     statuses = [attack.status for attack in report.attacks]

@@ -2,6 +2,7 @@
 
 from ppaudit.formats.report import Report
 from ppaudit.verdict.judgement import Cause, judge
+from ppaudit.verdict.required import has_withheld_attacks
 from ppaudit.verdict.standing import check_status, exceeds_a_limit, standing_proof
 
 _OF_LIMITS = (Cause.PEOPLE_UNSETTLED, Cause.SUBGROUPS_UNSETTLED, Cause.THREAT_SEEMS_OVER, Cause.THREAT_LIMIT_UNSHOWN)
@@ -16,6 +17,8 @@ def status_of_limits(report: Report) -> str:
     """As a check's status, since the first screen lists it as one."""
     if exceeds_a_limit(report):
         return "failed"
+    if has_withheld_attacks(report):
+        return "ok" if report.verdict == "pass" else "blocked"
     if not (report.attacks or standing_proof(report)):
         return "not-run"
     is_open = has_open_attack(report) or judge(report).doubts_for(*_OF_LIMITS)

@@ -89,7 +89,7 @@ def worst_classes(recalls: Sequence[Recall]) -> Iterator[str]:
             yield f"'{worst.name}' loses most: {worst.protected:.0%} of it is found, and {worst.original:.0%} was."
     elif len(measurable) > 1:
         worst = min(measurable, key=lambda each: each.protected)
-        yield f"'{worst.name}' does worst: {worst.protected:.0%} of it is found."
+        yield f"Of the commoner classes, '{worst.name}' does worst: {worst.protected:.0%} of it is found."
     lost = sum(not each.protected for each in recalls)
     if lost:
         yield f"It never finds {lost} of the {len(recalls)} classes."

@@ -11,6 +11,7 @@ from ppaudit.reports.limits_tick import has_open_attack, status_of_limits
 from ppaudit.reports.page import Crowd, Question, Risk, Summary, Tick, Verbatim
 from ppaudit.reports.protection import cost_of
 from ppaudit.verdict.judgement import Cause, judge
+from ppaudit.verdict.required import has_withheld_attacks
 from ppaudit.verdict.standing import CLEARED, counts_releases, exceeds_a_limit, standing_proof
 
 _UNTESTED = {
@@ -202,7 +203,7 @@ def by_person_caveat(report: Report) -> Iterator[str]:
     proof = standing_proof(report)
     if proof and (proof.person or proof.unit == PERSON):
         return
-    if report.withheld and report.has_loose_guarantee and report.privacy and report.privacy.unit == PERSON:
+    if has_withheld_attacks(report) and report.privacy and report.privacy.unit == PERSON:
         return
     if report.people is None:
         yield "The figures are for single records. People with several may be over the limits."

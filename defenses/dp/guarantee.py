@@ -73,7 +73,7 @@ def _assumptions(claim: Guarantee, person_column: str | None, *, is_plugin: bool
     assumed = [
         f"The noise came from {claim.noise_source}{stated}.",
         f"These got no noise, and must be public: {', '.join(claim.public) or 'whatever is not a weight'}.",
-        "The team's ledger lists every other model of these records that was shared. The limits hold for all together.",
+        "The team's ledger lists every other model of these records that was shared. All count together.",
     ]
     if claim.unit != PERSON and not person_column:
         assumed.append("The records name no people. A person with several records is protected less.")

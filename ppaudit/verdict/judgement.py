@@ -11,7 +11,7 @@ from enum import Enum, auto
 from ppaudit.formats.policy import Kind
 from ppaudit.formats.report import ESTIMATE, AttackResult, CheckResult, Finding, Report, Threat, Verdict
 from ppaudit.verdict.limits import attack_is_over, attack_is_under, estimate_is_over, is_under, threat_is_under
-from ppaudit.verdict.required import could_be_tried, was_tested
+from ppaudit.verdict.required import could_be_tried, has_withheld_attacks, was_tested
 from ppaudit.verdict.standing import CLEARED, check_status
 
 # No report passes without these. Checks that came later stay out of the set, so that older reports still verify.
@@ -132,7 +132,7 @@ def _doubts(report: Report) -> Iterator[Ground]:
     is_blocked = bool(blocking)
     if report.basis == "proof":
         yield from _doubts_of_a_proof(report, is_blocked)
-    elif report.withheld and report.has_loose_guarantee:
+    elif has_withheld_attacks(report):
         if _checks_not_cleared(report) or check_status(report, "measurements") != "ok":
             yield Ground(Cause.CONFIDENTIAL_DOUBT)
     elif report.data is None and report.threats_named([ESTIMATE]):

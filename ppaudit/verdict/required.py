@@ -9,7 +9,7 @@ WRITERS = ("causal-lm", "preference", "masked-lm", "seq2seq")  # the kinds of mo
 
 def was_tested(report: Report, kind: Kind) -> bool:
     if kind == "membership-inference":
-        return bool(standing_proof(report) or report.attack(report.strongest) or _has_withheld_attacks(report))
+        return bool(standing_proof(report) or report.attack(report.strongest) or has_withheld_attacks(report))
     if kind == "exfiltration" and report.access == "weights":
         return bool(searches_of_files(report))
     if kind == "reconstruction" and report.access == "api":  # what is read back from answers is no such test
@@ -17,11 +17,11 @@ def was_tested(report: Report, kind: Kind) -> bool:
     test = KIND_TESTS[kind]
     was_asked = kind in report.limits.require or test.threat in report.run.options.get("threats", ())
     # A public copy holds no result. Its check "measurements" answers for them.
-    is_public_copy = (report.withheld and report.basis == "proof") or _has_withheld_attacks(report)
+    is_public_copy = (report.withheld and report.basis == "proof") or has_withheld_attacks(report)
     return bool(report.threats_named(test.results)) or (is_public_copy and was_asked)
 
 
-def _has_withheld_attacks(report: Report) -> bool:
+def has_withheld_attacks(report: Report) -> bool:
     return report.withheld and report.has_loose_guarantee
 
 

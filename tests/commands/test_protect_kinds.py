@@ -284,6 +284,7 @@ def test_where_a_proof_costs_too_much_a_looser_guarantee_can_pass_by_attacks(wor
     assert not (public.protection or public.data or public.attacks or public.breakdowns)
     page = Path("out/report.html").read_text()
     assert "too little to prove" in page and "mathematical guarantee" not in page and "A proof keeps" not in page
+    assert "Not tested: telling who" not in page and "- [x] The risk is within" in Path("out/report.md").read_text()
     assert cli("verify", "out", "out/model").status == 0 == protect(**options).status
     assert not list(Path("out").glob("*.csv"))
     (entry,) = read_ledger(ledger_path(None)).handovers
