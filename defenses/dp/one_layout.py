@@ -3,10 +3,11 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ppaudit.records.conversations import AS_WRITTEN
 from ppaudit.records.reading import rows_named
 from ppaudit.records.record import Record
 from ppaudit.runtime.errors import InputError
-from ppaudit.tasks.chat import AS_WRITTEN, first_form
+from ppaudit.tasks.chat import first_form
 
 
 def _odd_rows(members: Sequence[Record], traits: Sequence[Hashable]) -> list[int]:
