@@ -18,8 +18,10 @@ def is_conll(source: Source) -> bool:
     if source.ending in READERS.keys() - {".tsv"} or not source.path.is_file():
         return False
     lines = [line for line in source.lines[:_LINES_LOOKED_AT] if line.strip()]
-    tagged = sum(any(map(_TAG.fullmatch, _parts(line)[2::2])) for line in lines)
-    return source.ending in (".conll", ".conllu") or tagged > len(lines) / 2
+    has_a_tag = [any(map(_TAG.fullmatch, _parts(line)[2::2])) for line in lines]
+    if source.ending == ".tsv" and not any(has_a_tag[:1]):  # a table may hold such values, as blood groups
+        return False
+    return source.ending in (".conll", ".conllu") or sum(has_a_tag) > len(lines) / 2
 
 
 def _parts(line: str) -> list[str]:

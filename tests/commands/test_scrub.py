@@ -135,6 +135,12 @@ def test_conll_keeps_every_column(cli):
     assert not REAL.search(new) and new == "\n".join(lines).replace("Megan", first).replace("Chang", last)
 
 
+def test_a_table_with_values_like_tags_is_no_conll(cli):
+    Path("a.tsv").write_text("name\tblood\ttext\nZork Vlim\tO\tZork coughs\nQuax Brel\tO\tQuax rests\n")
+    assert cli("scrub", "a.tsv", out="b.tsv").status == 0
+    assert not re.search("Zork|Vlim|Quax|Brel", Path("b.tsv").read_text())
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
