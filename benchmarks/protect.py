@@ -33,11 +33,11 @@ def _runs(given: Any, name: str, **options: Any) -> None:
     for folder in (out, cache):
         shutil.rmtree(folder, ignore_errors=True)
     before = children_seconds()
-    status, _, memory = command("protect", **options, cache=cache, ledger=cache / "ledger.json", out=out)
-    seconds = children_seconds() - before
+    status, seconds, memory = command("protect", **options, cache=cache, ledger=cache / "ledger.json", out=out)
+    row(name, "seconds", seconds, "CPU seconds", children_seconds() - before, "GB", memory)
     report = read_report(out / "confidential")
     ways, best = report.protection.ways, max(report.attacks, key=lambda attack: attack.auc.value)
-    row(name, "exit", status, report.basis, "CPU seconds", seconds, "GB", memory, best.name, best.auc.value)
+    row(name, "exit", status, report.basis, best.name, best.auc.value)
     row(name, report.protection.metric, *(cell for way in ways for cell in (way.name, way.utility.value)))
     _draws(given, name, **options)
 
@@ -117,14 +117,16 @@ def dialogues(given: Any) -> None:
     after = loss_of(plain)
     row("perplexity of the base, and after plain fine-tuning", math.exp(before), math.exp(after))
 
-    def show(name: str, network: Any) -> None:
-        loss = loss_of(network)
-        row(name, "perplexity", math.exp(loss), "share of the gain", (before - loss) / (before - after))
+    def share_of(network: Any) -> float:
+        return (before - loss_of(network)) / (before - after)
 
-    show(*helped.provider.without_records(helped.noisy_training.training))
+    name, network = helped.provider.without_records(helped.noisy_training.training)
+    row(name, "share of the gain", share_of(network))
     for budget, changes in (("a proof", {}), ("ε = 8", {"mu": None, "epsilon": 8})):
         for name, plan in (("no proxy", alone), ("the proxy", helped)):
-            show(f"{budget}, {name}", plan.provider.replace(**changes).train(plan.noisy_training.training).network)
+            provider = plan.provider.replace(**changes)
+            shares = [share_of(provider.train(plan.noisy_training.training).network) for _ in range(given.runs)]
+            row(f"{budget}, {name}", "share of the gain: median", np.median(shares), "of", *shares)
 
 
 def _as_texts(source: Path) -> list[str]:

@@ -132,6 +132,10 @@ class Provider(Recipe):
         """The settings that follow from the policy, where the user has `given` no others."""
         return {}
 
+    def base_for(self, options: TrainOptions) -> str | None:
+        """What it starts from where the user names nothing."""
+        return self.default_base
+
     def read_inputs(self, options: TrainOptions) -> TrainingInputs:
         from ppaudit.training.inputs import from_base, from_private_teacher, from_teacher
 

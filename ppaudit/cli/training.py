@@ -25,8 +25,7 @@ def _add(app: typer.Typer, kind: type[Provider]) -> None:
         _train(kind, stated(given), ScanOptions.resolve(config, {}))
 
     def with_encoder(encoder: Encoder = None, config: Config = None, **given: Any) -> None:
-        # A config's base is what the team fine-tunes, which needn't be a sentence encoder.
-        given["base"] = encoder or given["base"] or kind.default_base
+        given["base"] = encoder or given["base"]
         command(config, **given)
 
     flags = with_flags(TrainOptions, kind, without=kind.unused_options(), defaults=_shown_defaults(kind))
@@ -50,6 +49,9 @@ def _train(kind: type[Provider], settings: dict[str, Any], config: ScanOptions) 
     from_flags = {name: settings.pop(name) for name in TrainOptions.model_fields if name in settings}
     options = TrainOptions.parse(from_config | from_flags)
     provider = kind.parse(kind.defaults_for(config.limits, settings) | settings)
+    if kind.default_base and options.members and "base" not in from_flags:
+        # A config's base is what the team fine-tunes, which needn't be a sentence encoder.
+        options = options.replace(base=provider.base_for(options))
 
     from ppaudit.commands.train import train
     from ppaudit.defenses.preparation import canary_file

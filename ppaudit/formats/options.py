@@ -313,7 +313,7 @@ class TrainOptions(ModelOptions):
 
 
 class ProtectOptions(ScanOptions):
-    encoder: ModelName | None = option(Tag.MODEL, "Frozen encoder under a private head.  [default: all-mpnet-base-v2]")
+    encoder: ModelName | None = option(Tag.MODEL, "Frozen encoder under a private head.  [default: by the task]")
     min_utility: float | None = option(
         Tag.POLICY | Tag.USUAL, "The least accuracy, F1 or R², as a fraction; or the most perplexity."
     )

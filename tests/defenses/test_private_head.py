@@ -12,9 +12,10 @@ from world import CLASSES, notes, write_csv
 
 from ppaudit.commands.train import prepare
 from ppaudit.defenses.dp.heads import classes, numbers, tags
+from ppaudit.defenses.dp.heads.likeness import better_of, is_covered
 from ppaudit.defenses.dp.heads.problem import Problem, Public
 from ppaudit.defenses.dp.heads.provider import PrivateHead
-from ppaudit.defenses.dp.heads.spreading import Neighbourhood
+from ppaudit.defenses.dp.heads.self_training import balanced
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums, clipped_sum
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.formats.guarantee import Account
@@ -69,7 +70,8 @@ def test_one_record_or_person_more_moves_each_noised_sum_by_at_most_one(method, 
 
     first = fit_head(fewer, ACCOUNT, Recording([0]), method)
     second = fit_head(replace(whole, units=[*fewer.units, range(600, 600 + rows)]), ACCOUNT, Replaying(), method)
-    assert min(moves) > 0.01 and 0.9 < max(moves) < 1.001
+    chooses_last = method is classes and has_public and not several  # and both heads may be right about this person
+    assert min(moves[:-1] if chooses_last else moves) > 0.01 and 0.9 < max(moves) < 1.001
     assert not totals and all(map(torch.equal, first, second))
     assert sum(deviation**-2 for deviation in deviations) == pytest.approx(2.8**-2)
 
@@ -96,8 +98,24 @@ def test_public_texts_help_if_they_are_alike_and_are_ignored_if_not():
     def fitted(public):
         return fit_head(problem(300, public), ACCOUNT.replace(count=300), Randomness([0]))
 
-    alone, alike, unlike = fitted(None), fitted(clusters(2000, 1)[0]), fitted(clusters(2000, 1, centres_seed=5)[0])
-    assert accuracy(alike) > accuracy(alone) + 0.05 > 0.4 and torch.equal(unlike.weight, alone.weight)
+    alone, alike = fitted(None), fitted(clusters(2000, 1)[0])
+    unlike, another = (fitted(clusters(2000, 1, centres_seed=seed)[0]) for seed in (5, 6))
+    assert accuracy(alike) > accuracy(alone) + 0.05 > 0.4 and torch.equal(unlike.weight, another.weight)
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_person_whom_only_one_head_gets_right_moves_the_choice_by_one(rows):
+    totals = []
+
+    class Recording(Randomness):
+        def noised(self, total, deviation):
+            totals.append(float(total))
+            return total
+
+    right, wrong = (Head(sign * torch.eye(2), torch.zeros(2)) for sign in (1, -1))
+    records = torch.eye(2)[torch.arange(rows) % 2]
+    better_of(wrong, right, records, records, NoisySums([range(rows)], ACCOUNT, Recording()), 0.02)
+    assert totals == [pytest.approx(1, abs=1e-3)]
 
 
 def test_several_labels_are_learned_and_names_alone_give_a_start():
@@ -226,11 +244,73 @@ def test_a_fine_tuned_model_is_refused_as_the_base_and_a_decoder_as_the_encoder(
     assert ran.status == 2 and "can't be the encoder" in ran.err and not Path("model").exists()
 
 
-def test_neighbours_outvote_wrong_answers_and_classes_keep_their_shares():
-    public, truth = clusters(600)
-    answers = torch.where(torch.arange(600) % 5 == 0, 0, truth.argmax(dim=1))  # one class swallows a fifth of the rest
-    agreed = Neighbourhood.of(public).agreed(5 * torch.eye(12)[answers], torch.ones(12))
-    assert (agreed.argmax(dim=1) == truth.argmax(dim=1)).float().mean() > 0.98
+def test_a_class_that_swallows_others_on_the_public_texts_gives_them_back():
+    truth = torch.arange(600) % 12
+    logits = 4 * torch.eye(12)[truth] + torch.randn(600, 12, generator=torch.Generator().manual_seed(0)) / 2
+    logits[:, 0] += 3.5
+    assert (logits.argmax(dim=1) == truth).float().mean() < 0.85
+    assert (balanced(logits, torch.ones(12)).argmax(dim=1) == truth).float().mean() > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_public_texts_do_no_harm_where_classes_are_unbalanced(seed):
+    def skewed(count, seed):
+        vectors, targets = clusters(count, seed)
+        kept = torch.rand(count) < 1 / (1 + targets.argmax(1))
+        return vectors[kept], targets[kept]
+
+    vectors, targets = skewed(2400, seed)
+    unseen, truth = skewed(12000, 7)
+    units = [[row] for row in range(len(vectors))]
+
+    def right(public):
+        unbalanced = Problem(vectors, targets, units, Public(torch.zeros(12, 200), public))
+        head = fit_head(unbalanced, ACCOUNT.replace(count=len(units)), Randomness([seed]))
+        return float(((unseen @ head.weight.T + head.bias).argmax(1) == truth.argmax(1)).float().mean())
+
+    assert right(skewed(8000, 9)[0]) > right(torch.zeros(0, 200))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_public_texts_that_lack_some_classes_do_not_teach_the_head_to_forget_them(seed):
+    texts, truth = clusters(2400, 1)
+    account = ACCOUNT.replace(count=1500)
+    alone, helped = (
+        accuracy(fit_head(problem(1500, public), account, Randomness([seed])))
+        for public in (None, texts[truth.argmax(1) < 8])
+    )
+    assert helped > alone - 0.03 > 0.8
+
+
+def test_texts_of_the_same_kind_on_other_subjects_are_ignored_though_their_mean_is_the_same():
+    records = problem()
+    others = clusters(2000, 1, centres_seed=5)[0]
+    others = normalize(others - others.mean(0) + records.vectors.mean(0))
+    noisy = NoisySums(records.units, ACCOUNT, Randomness([0]))
+    assert not is_covered(problem(public=others), noisy, 0.01)
+    assert is_covered(problem(public=clusters(500, 1)[0].repeat(3, 1)), noisy, 0.01)  # copies aren't neighbours
+
+
+@pytest.mark.parametrize(
+    ("task", "columns", "encoder"),
+    [
+        (None, {"label": "a"}, "e5-base-v2"),
+        ("regression", {"label": 1.5}, "all-mpnet-base-v2"),
+        (None, {"label": "a", "text_pair": "two"}, "ms-marco-MiniLM-L6-v2"),
+    ],
+)
+def test_the_usual_encoder_follows_the_task(task, columns, encoder):
+    members = write_csv(Path("members.csv"), [{"text": f"note {n}", **columns} for n in range(20)])
+    assert PrivateHead(mu=1).base_for(TrainOptions(members=members, task=task)).endswith(encoder)
+
+
+@pytest.mark.parametrize("noise", [0, 1e5])
+@pytest.mark.parametrize("has_public", [False, True])
+@pytest.mark.parametrize("names", [torch.zeros(12, 200), normalize(torch.ones(12, 200)), clusters(12, 3)[0]])
+def test_a_head_is_finite_whatever_the_noise_and_the_names(noise, has_public, names):
+    fitted = named(problem(public=clusters(600, 1)[0] if has_public else None), names)
+    head = fit_head(fitted, ACCOUNT.replace(noise_multiplier=noise), Randomness([0]))
+    assert all(part.isfinite().all() for part in (*head, *classes.without_records(fitted.public)))
 
 
 def test_names_that_differ_only_by_rounding_give_no_start():

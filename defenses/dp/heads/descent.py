@@ -53,9 +53,9 @@ class Space:
         """The inputs of the problem's blocks. Along public axes, every head that an audit fits has the same."""
         if self.axes is None:
             return [self._inputs(problem.vectors[rows]) for rows in problem.blocks]
-        if self.width not in problem.placed:
-            problem.placed[self.width] = [self._inputs(problem.vectors[rows]) for rows in problem.blocks]
-        return problem.placed[self.width]
+        if self.width not in problem.worked_out:
+            problem.worked_out[self.width] = [self._inputs(problem.vectors[rows]) for rows in problem.blocks]
+        return problem.worked_out[self.width]
 
     def _inputs(self, vectors: Tensor) -> Tensor:
         placed = vectors - self.centre

@@ -7,11 +7,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ppaudit.defenses.dp.heads.spreading import Neighbourhood
 from ppaudit.defenses.dp.heads.sums import NoisySums, blocks_of
 from ppaudit.defenses.dp.units import Units
 
 FEWEST_PUBLIC = 500  # vectors
+_MOST_SAMPLED = 10_000
 _ALIKE = 0.05  # squared distance between the means of the public and the private vectors
 
 
@@ -36,8 +36,8 @@ class Public:
         return self.vectors.T.cov()
 
     @cached_property
-    def neighbourhood(self) -> Neighbourhood:
-        return Neighbourhood.of(self.vectors)
+    def sample(self) -> Tensor:
+        return self.vectors[:: math.ceil(len(self.vectors) / _MOST_SAMPLED)]
 
     def is_like(self, mean: Tensor, noise: float) -> bool:
         """Texts on another subject would spend the budget on the wrong directions.
@@ -60,7 +60,7 @@ class Problem:
     units: Units
     public: Public
     several_labels: bool = False
-    placed: dict[int, list[Tensor]] = field(default_factory=dict, init=False)  # along so many public axes, in blocks
+    worked_out: dict[object, list[Tensor]] = field(default_factory=dict, init=False)  # as in `Public`
 
     @cached_property
     def blocks(self) -> list[Tensor]:

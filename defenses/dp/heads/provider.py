@@ -26,11 +26,12 @@ if TYPE_CHECKING:
     from ppaudit.tasks.factory import ModelFactory
     from ppaudit.training.inputs import TrainingInputs
 
-ENCODER = "sentence-transformers/all-mpnet-base-v2"
+ENCODER = "intfloat/e5-base-v2"
+WORDS_AND_NUMBERS_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 QUICK_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PAIR_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _TAGGING = "token-classification"
-_METHOD = 2
+_METHOD = 3
 _FULL_WIDTH = 768  # of a base whose words say as much as the usual encoder's
 
 
@@ -68,10 +69,13 @@ class PrivateHead(Provable):
         return replace(inputs, max_length=min(inputs.max_length, USUAL_LENGTH))
 
     def candidate_inputs(self, options: TrainOptions, encoder: str | None, classes: Classes | None) -> TrainingInputs:
-        return self.read_inputs(options.replace(base=encoder or usual_encoder(options)), classes)
+        return self.read_inputs(options.replace(base=encoder or self.base_for(options)), classes)
+
+    def base_for(self, options: TrainOptions) -> str:
+        return _usual_encoder(options)
 
     def quick_encoder(self, options: TrainOptions) -> str | None:
-        return QUICK_ENCODER if usual_encoder(options) == ENCODER else None
+        return QUICK_ENCODER if self.base_for(options) in (ENCODER, WORDS_AND_NUMBERS_ENCODER) else None
 
     def fitted_to(self, inputs: TrainingInputs, options: TrainOptions) -> Self:
         from ppaudit.defenses.dp.public_parts import public_descriptions
@@ -169,7 +173,7 @@ class PrivateHead(Provable):
         return noise_in(kind.weight_of(network), kind.fit, problem, account)
 
 
-def usual_encoder(options: TrainOptions) -> str:
+def _usual_encoder(options: TrainOptions) -> str:
     """It follows from the task and the layout of the file, and never from how many records there are."""
     from ppaudit.models.configs import load_config
     from ppaudit.models.folder import locate
@@ -185,4 +189,6 @@ def usual_encoder(options: TrainOptions) -> str:
         if is_public and can_pool(config) and config.hidden_size >= _FULL_WIDTH:
             return options.base
     members = read_members(options, kind_named(options.task or "classification"))
-    return ENCODER if members[0].pair is None else PAIR_ENCODER
+    if members[0].pair is not None:
+        return PAIR_ENCODER
+    return WORDS_AND_NUMBERS_ENCODER if options.task in (_TAGGING, "regression") else ENCODER
