@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from statistics import median_high
 
 from ppaudit.attacks.identifiers.finding import identifiers_of
@@ -12,7 +12,7 @@ from ppaudit.records.overlap import text_key, without_repeats
 from ppaudit.records.record import Record
 from ppaudit.records.table import as_text
 
-_SEVERAL = re.compile(r"[;|]|^\[")  # labels in one cell
+_BETWEEN_LABELS = re.compile(r"\s*[;|]\s*")
 _FEW_PEOPLE = 30  # of a class; at the default limits the noise drowns so few
 _MOST_SEARCHED = 2000  # records, for identifiers
 
@@ -39,11 +39,19 @@ def class_holders(members: Sequence[Record]) -> dict[str, int]:
     """How many people, or distinct records, have each class. Empty where the labels aren't one class a record."""
     holders = defaultdict[str, set[str]](set)
     for record in members:
-        if record.label is None or isinstance(record.label, list | dict) or _SEVERAL.search(str(record.label)):
+        if record.label is None or isinstance(record.label, list | dict):
             return {}
         holders[as_text(getattr(record.label, "name", record.label)).strip()].add(record.group or text_key(record))
     holders.pop("", None)
-    return {name: len(held) for name, held in holders.items()} if 1 < len(holders) <= len(members) / 3 else {}
+    if _are_lists(holders) or not 1 < len(holders) <= len(members) / 3:
+        return {}
+    return {name: len(held) for name, held in holders.items()}
+
+
+def _are_lists(cells: Collection[str]) -> bool:
+    """A class's own name may hold a semicolon. Labels that are listed so come again in other cells."""
+    parts = Counter(part for cell in cells for part in set(_BETWEEN_LABELS.split(cell)))
+    return any(cell.startswith("[") for cell in cells) or any(count > 1 for count in parts.values())
 
 
 def _classes(members: Sequence[Record], unit: str) -> Iterator[str]:

@@ -317,6 +317,14 @@ def test_init_says_what_the_records_hold_and_writes_a_table_of_the_classes(cli):
     assert cli("init").status == 0 and Path("labels.csv").read_text() == "mine"
 
 
+@pytest.mark.parametrize(("third", "is_listed"), [("birth; care after it", True), ("heart; lung", False)])
+def test_init_tells_a_semicolon_in_a_name_from_a_list_of_labels(cli, third, is_listed):
+    names = ("heart", "lung", third)
+    write_csv(Path("train.csv"), [row | {"label": names[at % 3]} for at, row in enumerate(notes(60, 0))])
+    assert cli("init").status == 0 and Path("labels.csv").exists() == is_listed
+    assert not is_listed or set(read_class_list(Path("labels.csv")).classes.names) == set(names)
+
+
 def test_no_single_record_decides_the_kind_of_model(protect):
     rows = notes(300, 0)
     rows[7]["label"] = ["heart", "lung"]
