@@ -15,6 +15,7 @@ from ppaudit.defenses.dp.heads import classes, numbers, tags
 from ppaudit.defenses.dp.heads.likeness import better_of, is_covered
 from ppaudit.defenses.dp.heads.problem import Problem, Public
 from ppaudit.defenses.dp.heads.provider import PrivateHead
+from ppaudit.defenses.dp.heads.replay import noise_in
 from ppaudit.defenses.dp.heads.self_training import balanced
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums, clipped_sum
 from ppaudit.defenses.dp.noise import Randomness
@@ -311,6 +312,26 @@ def test_a_head_is_finite_whatever_the_noise_and_the_names(noise, has_public, na
     fitted = named(problem(public=clusters(600, 1)[0] if has_public else None), names)
     head = fit_head(fitted, ACCOUNT.replace(noise_multiplier=noise), Randomness([0]))
     assert all(part.isfinite().all() for part in (*head, *classes.without_records(fitted.public)))
+
+
+@pytest.mark.parametrize(("method", "several"), [(classes, False), (tags, False), (numbers, True)])
+@pytest.mark.parametrize(
+    ("drawn", "accounted", "status"), [(1, 1, "as-claimed"), (0.4, 1, "less"), (0, 1, "less"), (1, 0.1, "less")]
+)
+def test_replays_show_noise_that_was_left_out_and_a_larger_budget(method, several, drawn, accounted, status):
+    """Unbalanced classes with descriptions, where a head without noise is far from the mean of noisy ones."""
+
+    class Weaker(Randomness):
+        def noised(self, total, deviation):
+            return super().noised(total, drawn * deviation)
+
+    vectors, targets = clusters(1200, several=several)
+    kept = torch.rand(1200) < 1 / (1 + targets.argmax(1))
+    units = [[row] for row in range(int(kept.sum()))]
+    records = Problem(vectors[kept], targets[kept], units, Public(clusters(12, 3)[0], torch.zeros(0, 200)), several)
+    claimed = ACCOUNT.replace(count=len(units))
+    head = fit_head(records, claimed.replace(noise_multiplier=2.8 * accounted), Weaker([5000]), method)
+    assert noise_in(head.weight, method.fit, records, claimed).status == status
 
 
 def test_names_that_differ_only_by_rounding_give_no_start():

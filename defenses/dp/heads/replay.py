@@ -1,4 +1,4 @@
-"""Measuring a private head's noise: it must lie as far from the mean of fresh heads as each of those does."""
+"""Measuring a private head's noise: it must lie as far from heads without noise as fresh ones do."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy.stats import median_abs_deviation
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ppaudit.defenses.dp.heads.problem import Problem
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums
@@ -16,41 +17,68 @@ from ppaudit.formats.report import Noise
 from ppaudit.runtime.arrays import Floats
 
 _REPLAYS = 24  # heads to compare with, and as many again for their mean
-_MOST_REPLAYS = 1000  # an honest head is nearer to the mean than all of them once in so many times
+_MOST_REPLAYS = 2000  # an honest head is the nearest of all, by either of two distances, once in half so many times
 _BEYOND_DOUBT = 12.0  # standard deviations, from which no further replay is needed
 _SURE = 5.0  # standard deviations of the log of a distance
-_LEAST_BELOW = 0.1
+_LEAST_BELOW = 0.03
 _LEAST_ABOVE = 0.4
+_MOST_ROWS = 2000  # on which heads' outputs are compared
+
+Distance = Callable[[Tensor], float]  # its log, from a head's weight
+
+
+class _Silent(Randomness):
+    def noised(self, total: Tensor, deviation: float) -> Tensor:
+        return total
 
 
 def noise_in(weight: Tensor, fit: Callable[[Problem, NoisySums], Head], problem: Problem, account: Account) -> Noise:
+    def fitted(account: Account, randomness: Randomness) -> Tensor:
+        return fit(problem, NoisySums(problem.units, account, randomness)).weight
+
     def replayed(seed: int) -> Tensor:
-        return fit(problem, NoisySums(problem.units, account, Randomness([seed]))).weight
+        return fitted(account, Randomness([seed]))
 
     fresh = [replayed(seed) for seed in range(2 * _REPLAYS)]
-    heads = torch.stack([weight, *fresh]).flatten(1)
-    whole = _log_distances(heads)
-    ratio = math.exp(whole[0] - np.median(whole[1:]))
-    further = map(replayed, range(len(fresh), _MOST_REPLAYS))
-    if _is_too_near(whole, heads, further):
-        return Noise(ratio=ratio, status="less")
+    # The first shows noise that was left out. The second shows a larger budget, with which a head trusts its sums more.
+    distances = (
+        _of_weights(fitted(account, _Silent())),
+        _of_outputs(fitted(account.replace(noise_multiplier=0), _Silent()), problem.vectors),
+    )
+    ratios = []
+    for distance in distances:
+        own = distance(weight)
+        others = np.array([distance(head) for head in fresh])
+        ratios.append(math.exp(own - np.median(others)))
+        further = (distance(replayed(seed)) for seed in range(len(fresh), _MOST_REPLAYS))
+        if _is_too_near(own, others, further):
+            return Noise(ratio=ratios[-1], status="less")
     # A head's length follows one noisy number, so an honest one may be far too long. Its direction can't stray so.
-    if _gap(_log_distances(torch.nn.functional.normalize(heads))) > _LEAST_ABOVE:
-        return Noise(ratio=ratio, status="more")
-    return Noise(ratio=ratio, status="as-claimed")
+    directions = normalize(torch.stack([weight, *fresh]).flatten(1))
+    is_too_far = _gap(_log_distances(directions)) > _LEAST_ABOVE
+    return Noise(ratio=ratios[0], status="more" if is_too_far else "as-claimed")
 
 
-def _is_too_near(logs: Floats, heads: Tensor, further: Iterator[Tensor]) -> bool:
+def _of_weights(reference: Tensor) -> Distance:
+    return lambda weight: math.log(float((weight - reference).norm()) + 1e-9)
+
+
+def _of_outputs(reference: Tensor, vectors: Tensor) -> Distance:
+    """On the records, and whatever each output's scale."""
+    rows = vectors[:: math.ceil(len(vectors) / _MOST_ROWS)]
+    centred = (rows - rows.mean(dim=0)).T
+    distance = _of_weights(normalize(reference @ centred))
+    return lambda weight: distance(normalize(weight @ centred))
+
+
+def _is_too_near(own: float, others: Floats, further: Iterator[float]) -> bool:
     """A small head's distances have a long lower tail, so this goes by rank. It stops at the first nearer head."""
-    own = logs[0]
-    fresh = logs[1:]
-    gap = own - np.median(fresh)
-    if gap > -_LEAST_BELOW or own >= fresh.min():
+    gap = own - np.median(others)
+    if gap > -_LEAST_BELOW or own >= others.min():
         return False
-    if gap < -_BEYOND_DOUBT * median_abs_deviation(fresh, scale="normal"):
+    if gap < -_BEYOND_DOUBT * median_abs_deviation(others, scale="normal"):
         return True
-    mean = heads[_REPLAYS + 1 :].mean(dim=0)
-    return all((head.flatten() - mean).norm() > math.exp(own) for head in further)
+    return all(other > own for other in further)
 
 
 def _log_distances(heads: Tensor) -> Floats:
