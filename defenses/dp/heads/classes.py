@@ -106,6 +106,6 @@ class _Fitting:
 
     def _errors(self, head: Head) -> Tensor:
         """Of each record, at a length of nearly 1 unless it is very small."""
-        logits = self.placed @ head.weight.T + head.bias
+        logits = head.outputs(self.placed)
         errors = self.problem.targets - (logits.sigmoid() if self.problem.several_labels else logits.softmax(dim=1))
         return errors / (errors.square().sum(dim=1, keepdim=True) + self.space.settings.least_error**2).sqrt()

@@ -40,7 +40,7 @@ def better_of(before: Head, after: Head, placed: Tensor, targets: Tensor, noisy:
 
     def right(head: Head) -> Tensor:
         """Nearly 0 or 1. With a hard step, rounding that depends on the batch could flip another person's record."""
-        answers = (_DECISIVE * (placed @ head.weight.T + head.bias)).softmax(dim=1)
+        answers = (_DECISIVE * head.outputs(placed)).softmax(dim=1)
         return (answers * targets).sum(dim=1, keepdim=True)
 
     lead = noisy.of_means(right(after) - right(before), share)

@@ -30,7 +30,8 @@ def self_trained(head: Head, texts: Tensor, sizes: Tensor) -> Head:
     """The texts are placed along their principal axes. Each round starts from the noisy head, with better answers."""
     start = Head(_KEPT * head.weight, head.bias)
     for _ in range(_ROUNDS):
-        head = _taught(start, texts, balanced(texts @ head.weight.T + head.bias, sizes))
+        answers = balanced(head.outputs(texts), sizes)
+        head = _taught(start, texts, answers)
     return Head(_CALIBRATION * head.weight, _CALIBRATION * head.bias)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     sizes_share: float  # of μ², for the classes' sizes
-    sums_share: float  # for their sums; the gradients get what these and the mean leave
+    sums_share: float  # for their sums; the gradients get what the other sums leave
     names_length: float  # of a class's mean, as far as its description predicts that
     sharpness: float  # from cosines to logits
     sharpness_power: float  # of the evidence

@@ -20,6 +20,9 @@ class Head(NamedTuple):
     weight: Tensor
     bias: Tensor
 
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return inputs @ self.weight.T + self.bias
+
 
 def blocks_of(units: Units) -> Iterator[Tensor]:
     """Tables with a line of rows for each unit. Those in one table have equally many."""
