@@ -87,6 +87,28 @@ def test_the_clipped_sum_equals_a_loop_over_people():
         sums.of(left, right, 0.4)
 
 
+@pytest.mark.parametrize("scale", [0.1, 1, 30])
+def test_the_anchored_sum_equals_a_loop_over_people_and_classes(scale):
+    left, anchors = scale * torch.randn(9, 3), torch.randn(3, 5)
+    right = anchors[torch.arange(9) % 3] + torch.randn(9, 5) / 4
+    units = [[0], [1, 2, 3, 7], [4], [5, 8], [6]]
+    parts = [
+        torch.stack([sum(left[row, k] * (right[row] - anchors[k]) for row in rows) for k in range(3)]) for rows in units
+    ]
+    expected = sum(part / max(part.norm(), 1) for part in parts)
+    assert torch.allclose(clipped_sum(left, right, units, anchors), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 40])
+def test_records_that_lie_at_their_anchor_move_the_sum_by_at_most_one_however_they_are_scaled(rows):
+    for seed in range(50):
+        torch.manual_seed(seed)
+        anchors = normalize(torch.randn(3, 768))
+        right = anchors[:1] + 1e-5 * torch.randn(rows, 768)
+        left = torch.tensor([[1e4, 0, 0]]).repeat(rows, 1)
+        assert clipped_sum(left, right, [range(rows)], anchors).norm() == pytest.approx(1, abs=1e-4)
+
+
 def accuracy(head, several=False):
     vectors, targets = clusters(3000, 7, several)
     logits = vectors @ head.weight.T + head.bias

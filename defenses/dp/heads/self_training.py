@@ -11,17 +11,17 @@ from torch.nn.functional import normalize
 from ppaudit.defenses.dp.heads.sums import Head
 
 _ROUNDS = 3
-_SOFTER = 0.66  # times the head's logits
-_SURER = 2.75  # the power of its chances
+_SOFTER = 0.68  # times the head's logits
+_SURER = 2.86  # the power of its chances
 _BALANCINGS = 4
 _BALANCING_POWER = 0.41
 _MOST_LOG_FACTOR = 4.0  # a class that the public texts lack mustn't be given others' texts at any price
-_KEPT = 0.53  # of the noisy weights, in each round
+_KEPT = 0.75  # of the noisy weights, in each round
 _STEPS = 8
-_RATE = 0.0225
-_BIAS_RATE = 0.26
+_RATE = 0.021
+_BIAS_RATE = 0.38
 _MOMENTUM = 0.5
-_DAMPING = 3e-4  # added to each direction's variance
+_DAMPING = 2.4e-4  # added to each direction's variance
 _FEW_TEXTS = 5.0  # added to each class's
 _CALIBRATION = 1.35  # so few steps leave the head less sure than it is right
 

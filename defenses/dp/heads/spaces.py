@@ -18,24 +18,24 @@ _LEAST_DIFFERENCE = 0.01  # between names; a smaller one is rounding, which must
 _TINY = 1e-12
 
 _TEXTS_AXES = 256
-_FADING_AXIS = 76  # from about this one on, the texts' axes count ever less
-_WHITENING = 0.037  # the power of their variances by which they are scaled down
-_TEXTS_SPREAD = 0.92  # the variance of a class's mean, over all axes
-_SPREAD_POWER = 0.38  # of the texts' variance, by which an axis takes its part of that
+_FADING_AXIS = 82  # from about this one on, the texts' axes count ever less
+_WHITENING = 0.06  # the power of their variances by which they are scaled down
+_TEXTS_SPREAD = 0.57  # the variance of a class's mean, over all axes
+_SPREAD_POWER = 0.22  # of the texts' variance, by which an axis takes its part of that
 
-_FAINT = 0.011  # of the descriptions' mean variance; a direction with less is hardly theirs
-_STRETCH = 1.68  # of their directions, which the noise then drowns the less
-_STRETCH_POWER = -1.15  # of the evidence
-_READING_POWER = -0.31  # of the stretch, which a class's direction sheds again in the logits
+_FAINT = 0.0024  # of the descriptions' mean variance; a direction with less is hardly theirs
+_STRETCH = 1.94  # of their directions, which the noise then drowns the less
+_STRETCH_POWER = -2.2  # of the evidence
+_READING_POWER = -0.12  # of the stretch, which a class's direction sheds again in the logits
 _CLASSES_THAT_SPAN = 150  # with so many, a text would lie wholly in their directions
 _MOST_SPANNED = 0.4
-_NAMES_SPREAD = 0.15  # the variance of a class's mean, over the descriptions' directions
-_OTHER_SPREAD = 1.27  # and over all directions
+_NAMES_SPREAD = 0.057  # the variance of a class's mean, over the descriptions' directions
+_OTHER_SPREAD = 1.39  # and over all directions
 
-_USUAL_OFFSET = 0.4  # the squared distance from the descriptions' mean to the records', as a share of 1 - its square
+_USUAL_OFFSET = 0.14  # the squared distance from the descriptions' mean to the records', as a share of 1 - its square
 _OFFSET_DOUBT = 0.015  # the variance of that share
-_OFFSET_IN_NAMES = 0.54  # a further share of it in the descriptions' directions
-_OFFSET_IN_LENGTH = 0.11  # and along their mean
+_OFFSET_IN_NAMES = 0.87  # a further share of it in the descriptions' directions
+_OFFSET_IN_LENGTH = 0.29  # and along their mean
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,12 +54,12 @@ class Space:
     def placed(self, vectors: Tensor) -> Tensor:
         return (vectors - self.centre) @ self.projection
 
-    def start(self, names: Tensor) -> Tensor:
-        """Each class's mean, as far as its description predicts it."""
+    def directions(self, names: Tensor) -> Tensor:
+        """Of each class's description, at length 1; 0 where it doesn't differ from the others."""
         differences = names - names.mean(dim=0)
-        is_distinct = (differences.norm(dim=1, keepdim=True) / _LEAST_DIFFERENCE).clamp(max=1)
+        is_distinct = (differences.norm(dim=1, keepdim=True) / _LEAST_DIFFERENCE).square().clamp(max=1)
         directions: Tensor = is_distinct * normalize(differences @ self.projection)
-        return self.settings.names_length * directions
+        return directions
 
     def believed(self, residuals: Tensor, sizes: Tensor, noise: float) -> Tensor:
         """How far each class's mean moves, by Bayes' rule, for a sum of its residuals with noise of this variance."""
@@ -68,19 +68,19 @@ class Space:
         elsewhere = sizes * self.other_spread / (sizes**2 * self.other_spread + noise + _TINY)
         return _scaled(residuals, self.axes, along_axes, elsewhere)
 
-    def weight(self, means: Tensor) -> Tensor:
-        directions = _scaled(means, self.axes, self.reading, 1.0)
-        lengths: Tensor = directions.norm(dim=1, keepdim=True).clamp(min=_LEAST_DIFFERENCE)
-        growth = (lengths / lengths.mean()) ** self.settings.length_power
-        return self._sharpness * growth * directions / lengths
+    def read(self, means: Tensor) -> Tensor:
+        """As they count in the logits."""
+        return _scaled(means, self.axes, self.reading, 1.0)
 
-    def first_bias(self, sizes: Tensor, *, several_labels: bool) -> Tensor:
+    def first_head(self, names: Tensor, sizes: Tensor, *, several_labels: bool) -> Head:
+        directions = self.directions(names)
+        weight = self.sharpness * directions.norm(dim=1, keepdim=True) * normalize(self.read(directions))
         if several_labels:
-            return torch.full_like(sizes, -self._sharpness * self.settings.label_cosine)
-        return self.settings.first_size_power * (sizes / sizes.mean()).log()
+            return Head(weight, torch.full_like(sizes, -self.sharpness * self.settings.label_cosine))
+        return Head(weight, self.settings.first_size_power * (sizes / sizes.mean()).log())
 
     @property
-    def _sharpness(self) -> float:
+    def sharpness(self) -> float:
         return float(self.settings.sharpness * self.evidence**self.settings.sharpness_power)
 
     def of_vectors(self, head: Head) -> Head:

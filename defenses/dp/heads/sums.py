@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -45,11 +46,27 @@ def clipped_block(left: Tensor, right: Tensor) -> Tensor:
     return (left * factors).flatten(0, 1).T @ right.flatten(0, 1)
 
 
-def clipped_sum(left: Tensor, right: Tensor, units: Units) -> Tensor:
-    """As `clipped_block`, from a row for each record or word."""
+def anchored_block(left: Tensor, right: Tensor, anchors: Tensor) -> Tensor:
+    """As `clipped_block`, but each line of the sum takes the right rows less its own anchor."""
+    # The terms of a norm nearly cancel for a row at its anchor, and rounding mustn't let a part grow past 1.
+    left, right, anchors = left.double(), right.double(), anchors.double()
+    totals = left.sum(dim=1)
+    if left.shape[1] > left.shape[2]:
+        squares = (left.mT @ right - totals[..., None] * anchors).square().sum(dim=(1, 2))
+    else:
+        plain = ((left @ left.mT) * (right @ right.mT)).sum(dim=(1, 2))
+        crossed = (totals * (left * (right @ anchors.T)).sum(dim=1)).sum(dim=1)
+        squares = plain - 2 * crossed + totals.square() @ anchors.square().sum(dim=1)
+    clipped = (left * squares.clamp(min=1).rsqrt()[:, None, None]).flatten(0, 1)
+    return (clipped.T @ right.flatten(0, 1) - clipped.sum(dim=0)[:, None] * anchors).float()
+
+
+def clipped_sum(left: Tensor, right: Tensor, units: Units, anchors: Tensor | None = None) -> Tensor:
+    """As `clipped_block` or `anchored_block`, from a row for each record or word."""
+    of_block = clipped_block if anchors is None else partial(anchored_block, anchors=anchors)
     total = torch.zeros(left.shape[1], right.shape[1])
     for rows in blocks_of(units):
-        total += clipped_block(left[rows], right[rows])
+        total += of_block(left[rows], right[rows])
     return total
 
 
@@ -80,8 +97,8 @@ class NoisySums:
         assert self.spent < 1 + 1e-9
         return self.randomness.noised(clipped, self.deviation(share))
 
-    def of(self, left: Tensor, right: Tensor, share: float) -> Tensor:
-        return self.noised(clipped_sum(left, right, self.units), share)
+    def of(self, left: Tensor, right: Tensor, share: float, anchors: Tensor | None = None) -> Tensor:
+        return self.noised(clipped_sum(left, right, self.units, anchors), share)
 
     def of_means(self, values: Tensor, share: float) -> Tensor:
         """The sum of each unit's mean."""
