@@ -5,11 +5,13 @@ import torch
 import transformers
 from world import build_base, notes, publish, words_of, write_csv
 
+from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.dp.subspace.directions import Directions
 from ppaudit.defenses.dp.subspace.provider import PrivateSubspace
 from ppaudit.defenses.dp.subspace.public import public_texts
-from ppaudit.defenses.dp.subspace.steps import clipped_sum
+from ppaudit.defenses.dp.subspace.steps import clipped_sum, descend_in_stages
 from ppaudit.defenses.preparation import prepare
+from ppaudit.formats.guarantee import Account
 from ppaudit.formats.options import TrainOptions
 
 
@@ -48,3 +50,43 @@ def test_one_record_or_person_more_moves_a_step_by_at_most_one_clip(directions, 
     others = [[row] for row in range(20)] + [[20, 21, 22]]
     moved = clipped_sum(directions, [person, *others], clip) - clipped_sum(directions, others, clip)
     assert float(moved.norm()) == pytest.approx(1, abs=1e-4)
+
+
+class Logged(Randomness):
+    """It draws everyone, and gives out an earlier run's noisy sums if it has them."""
+
+    def __init__(self, earlier=None):
+        super().__init__([0])
+        self.earlier = earlier
+        self.totals, self.released, self.deviations = [], [], []
+
+    def uniform(self, size, device="cpu"):
+        return torch.zeros(size)
+
+    def noised(self, total, deviation):
+        step = len(self.totals)
+        self.totals.append(total)
+        self.deviations.append(deviation)
+        self.released.append(
+            self.earlier.released[step] if self.earlier else Randomness([step]).noised(total, deviation)
+        )
+        return self.released[-1]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7])
+def test_the_stages_take_the_accounted_steps_and_learn_of_a_person_only_through_those(directions, steps):
+    training = directions.training
+    account = Account(noise_multiplier=0.5, sampling_rate=1, steps=steps, count=40)
+
+    def trained(people, randomness):
+        network = training.factory.untouched().eval().requires_grad_(False)
+        descend_in_stages(training, network, 160, [[row] for row in range(people)], account, randomness)
+        return network
+
+    first = Logged()
+    second = Logged(first)
+    fewer, more = trained(40, first), trained(41, second)
+    moves = [float((with_one - without).norm()) for with_one, without in zip(second.totals, first.totals, strict=True)]
+    assert first.deviations == [0.5] * steps and min(moves) > 0.01 and max(moves) < 1.001
+    assert all(map(torch.equal, fewer.parameters(), more.parameters()))
+    assert not all(map(torch.equal, fewer.parameters(), directions.network.parameters()))

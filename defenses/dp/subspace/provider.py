@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ppaudit.api.provider import Release, Training
 from ppaudit.defenses.dp.provider import Private
 from ppaudit.runtime.errors import InputError
-from ppaudit.runtime.progress import portion, reported_to
+from ppaudit.runtime.progress import reported_to
 from ppaudit.training.recipe import BatchSize, Epochs, Recipe
 
 if TYPE_CHECKING:
@@ -60,9 +60,8 @@ class PrivateSubspace(Private):
     def train(self, training: Training) -> Release:
         from ppaudit.defenses.dp.accounting import Budget
         from ppaudit.defenses.dp.sgd import randomness_of
-        from ppaudit.defenses.dp.subspace.directions import Directions
-        from ppaudit.defenses.dp.subspace.public import public_texts, warmed_up
-        from ppaudit.defenses.dp.subspace.steps import descend
+        from ppaudit.defenses.dp.subspace.public import warmed_up
+        from ppaudit.defenses.dp.subspace.steps import descend_in_stages
         from ppaudit.defenses.dp.units import names_people, units_of
 
         units = units_of(training.examples, training.records)
@@ -76,11 +75,7 @@ class PrivateSubspace(Private):
 
         network = warmed_up(training).to(training.device).eval().requires_grad_(False)
         with reported_to(training.progress):
-            texts = public_texts(training, network)
-            with portion(0, 0.1):
-                directions = Directions.of(training, network, texts, round(weights))
-            with portion(0.1, 1):
-                descend(directions, texts, units, account, randomness_of(training, 1))
+            descend_in_stages(training, network, round(weights), units, account, randomness_of(training, 1))
         guarantee = budget.guarantee([account], by_person=names_people(training.records))
         return Release(network.requires_grad_(True), privacy=guarantee)
 

@@ -1,4 +1,4 @@
-"""What is learned before any private record is read."""
+"""What is learned, and which texts are written, without reading a private record."""
 
 from typing import Any
 
@@ -44,9 +44,17 @@ def warmed_up(training: Training) -> Any:
 
 def public_texts(training: Training, network: Any) -> Examples:
     """An even sample of the proxy. Where that is too small, the model writes the rest itself."""
-    scored = [example for example in training.public if training.task.scores_any_token(example)]
+    scored = _scored_proxy(training)
     sample = scored[:: max(len(scored) // _TEXTS, 1)][:_TEXTS]
     return [*sample, *_written(training, network, _TEXTS - len(sample))]
+
+
+def writes_texts(training: Training) -> bool:
+    return len(_scored_proxy(training)) < _TEXTS
+
+
+def _scored_proxy(training: Training) -> Examples:
+    return [example for example in training.public if training.task.scores_any_token(example)]
 
 
 @torch.no_grad()

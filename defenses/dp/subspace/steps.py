@@ -1,18 +1,22 @@
 """Noisy steps along the cores' gradient, each as long as the curvature on public texts says is best."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ppaudit.api.provider import Examples
+from ppaudit.api.provider import Examples, Training
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.dp.subspace.directions import Directions
+from ppaudit.defenses.dp.subspace.public import public_texts, writes_texts
 from ppaudit.defenses.dp.units import Units
 from ppaudit.formats.guarantee import Account
 from ppaudit.runtime.arrays import IGNORED
 from ppaudit.runtime.progress import portion
 
+_STAGES = 3  # where the model writes the public texts
 _RECORDS_A_PERSON = 4  # at most, in one step
 _UNITS_AT_ONCE = 256
 _CLIP = 1.0  # times the usual length of a public text's gradient
@@ -20,7 +24,21 @@ _DAMPING = 0.8  # of Newton's step
 _MOST_DIVERGENCE = 0.1  # nats a token, of one step
 
 
-def descend(directions: Directions, texts: Examples, units: Units, account: Account, randomness: Randomness) -> None:
+def descend_in_stages(
+    training: Training, network: Any, weights: int, units: Units, account: Account, randomness: Randomness
+) -> None:
+    """The noisy steps make the model's own texts more like the records, so new ones give better directions for free."""
+    count = min(_STAGES if writes_texts(training) else 1, account.steps)
+    for stage, steps in enumerate(np.array_split(range(account.steps), count)):
+        with portion(stage / count, (stage + 1) / count):
+            texts = public_texts(training, network)
+            with portion(0, 0.1):
+                directions = Directions.of(training, network, texts, weights)
+            with portion(0.1, 1):
+                _descend(directions, texts, units, account.replace(steps=len(steps)), randomness)
+
+
+def _descend(directions: Directions, texts: Examples, units: Units, account: Account, randomness: Randomness) -> None:
     """Each step draws every unit with the account's chance."""
     tokens = torch.tensor([float((text.target != IGNORED).sum()) for text in texts])
     with portion(0, 0.1):
