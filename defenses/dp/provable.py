@@ -54,6 +54,11 @@ class Provable(Provider):
         """A smaller one than the usual, for a short time budget."""
         return None
 
+    @property
+    def why_no_proxy(self) -> str:
+        """Of a provider that has trained. Empty unless it was given a proxy and didn't use it."""
+        return ""
+
     def within_steps(self, steps: int) -> Self:
         """For a time budget. One that `trains_quickly` isn't asked."""
         raise NotImplementedError

@@ -64,6 +64,11 @@ def private_model(plan: Plan, models: Path) -> Candidate:
     return _trained(plan, models / plan.name)
 
 
+def ignored_proxy(plan: Plan, private: Candidate) -> Skipped | None:
+    reason = plan.provider.parse(private.model.manifest.settings, private.name).why_no_proxy
+    return Skipped(name=f"the proxy of {private.name}", reason=reason) if reason else None
+
+
 def loose_name(plan: Plan) -> str:
     return f"{plan.name}-epsilon-{LOOSE_EPSILON:g}"
 

@@ -134,13 +134,14 @@ def _make(name: str | None, evaluation: Evaluation, workspace: Workspace, cache:
     ways += [handover.baseline_way(each, figures) for each, figures in baselines.items()]
     ways += [each for each in looser if isinstance(each, Way)]
     ledger.enter(plan, shipped, out)
+    proxy = candidates.ignored_proxy(plan, private)
     protection = Protection(
         chosen=chosen,
         choice=how,
         metric=plan.task.headline_metric,
         measured_on=evaluation.measured_on,
         ways=ways,
-        left_out=[each for each in (student, loose, *looser) if isinstance(each, Skipped)],
+        left_out=[each for each in (proxy, student, loose, *looser) if isinstance(each, Skipped)],
         recalls=handover.recalls(plan, useful[chosen], of_original),
         releases=ledger.what_is_left(plan, shipped[0]),
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ppaudit.api.provider import Provider
+from ppaudit.defenses.dp.provable import Provable
 from ppaudit.defenses.preparation import canary_file, kept_file, prepare
 from ppaudit.formats.options import TrainOptions
 from ppaudit.models.devices import choose_device
@@ -20,7 +21,10 @@ def train(provider: Provider, options: TrainOptions) -> None:
     prepared = prepare(provider, options, provider.read_inputs(options))
     learns_from = prepared.training.public if prepared.inputs.teacher else prepared.training.examples
     log.info("Training %s on %s records.", display_path(options.out), f"{len(learns_from):,}")
-    prepared.save(prepared.release("Training"), options.out)
+    release = prepared.release("Training")
+    prepared.save(release, options.out)
+    if isinstance(release.provider, Provable) and release.provider.why_no_proxy:
+        log.info("The proxy wasn't used. %s", release.provider.why_no_proxy)
 
 
 def _check(provider: Provider, options: TrainOptions) -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,6 +83,22 @@ def test_a_tagger_is_an_ordinary_folder_whose_answers_give_the_reported_f1(prote
     answers = [[word["entity"] for word in tagger(" ".join(row["tokens"]))] for row in unseen]
     assert report.utility["entity_f1"] == pytest.approx(f1_score([row["tags"] for row in unseen], answers), abs=0.01)
     assert report.utility["entity_f1"] > 0.9 and sum(each.count for each in report.protection.recalls) == 200
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        (notes(700, 11), None),
+        (notes(100, 11), "needs 500 public texts"),
+        ([{"text": " ".join(each)} for each in product(("purple", "monday", "and"), repeat=6)], "too unlike"),
+    ],
+)
+def test_a_proxy_that_was_ignored_is_named_with_the_reason(world, protect, cli, rows, reason):
+    proxy = as_lines("public.jsonl", [{"text": row["text"]} for row in rows])
+    protect(proxy=proxy)
+    trained = cli("train", "private-head", members=world.members, encoder=world.encoder(), proxy=proxy, out="head")
+    for told in (Path("out/confidential/report.md").read_text(), trained.err):
+        assert reason in told if reason else "public texts, and a tagger" not in told and "too unlike" not in told
 
 
 @pytest.mark.parametrize("paired", [False, True])

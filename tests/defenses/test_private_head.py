@@ -41,7 +41,7 @@ def problem(count=600, public=None, several=False):
 
 
 def fit_head(problem, account, randomness, method=classes):
-    return method.fit(problem, NoisySums(problem.units, account, randomness))
+    return method.fit(problem, NoisySums(problem.units, account, randomness)).head
 
 
 def named(problem, names):

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from ppaudit.defenses.dp.heads import spaces
 from ppaudit.defenses.dp.heads.ascent import Ascent
 from ppaudit.defenses.dp.heads.likeness import better_of, is_covered
-from ppaudit.defenses.dp.heads.problem import Problem, Public, noisy_mean
+from ppaudit.defenses.dp.heads.problem import Fit, Problem, Public, noisy_mean
 from ppaudit.defenses.dp.heads.self_training import self_trained
 from ppaudit.defenses.dp.heads.spaces import Space
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums
@@ -33,7 +33,7 @@ def without_records(public: Public, *, several_labels: bool = False) -> Head:
     return space.of_vectors(head)
 
 
-def fit(problem: Problem, noisy: NoisySums) -> Head:
+def fit(problem: Problem, noisy: NoisySums) -> Fit:
     public = problem.public
     evidence = min(max(noisy.strength / len(public.names) / 10, _LEAST_EVIDENCE), _MOST_EVIDENCE)
     by_texts = public.has_texts and is_covered(problem, noisy, _COVER_SHARE)
@@ -45,14 +45,15 @@ def fit(problem: Problem, noisy: NoisySums) -> Head:
     sizes = _sizes(problem, noisy, space.settings.sizes_share)
     placed = space.placed(problem.vectors)
     if problem.several_labels:
-        return space.of_vectors(Ascent(problem, noisy, space, sizes, placed, None).head(1 - noisy.spent))
+        head = Ascent(problem, noisy, space, sizes, placed, None).head(1 - noisy.spent)
+        return Fit(space.of_vectors(head), by_texts)
 
     texts = space.placed(public.sample) if by_texts else None
     reserve = _CHOICE_SHARE if by_texts else 0.0
     head = _fairer(Ascent(problem, noisy, space, sizes, placed, texts).head(1 - noisy.spent - reserve), sizes, space)
     if texts is not None:
         head = better_of(head, self_trained(head, texts, sizes), placed, problem.targets, noisy, _CHOICE_SHARE)
-    return space.of_vectors(head)
+    return Fit(space.of_vectors(head), by_texts)
 
 
 def _fairer(head: Head, sizes: Tensor, space: Space) -> Head:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ppaudit.defenses.dp.heads.problem import Problem, noisy_mean, principal_axes
+from ppaudit.defenses.dp.heads.problem import Fit, Problem, noisy_mean, principal_axes
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums, clipped_block
 
 STEPS = 40
@@ -67,7 +67,7 @@ class Space:
         return Head(weight, bias + _CONSTANT * weights[:, -1] - weight @ self.centre)
 
 
-def descend(problem: Problem, sums: NoisySums, errors: Errors, bias: Tensor, rate: float) -> Head:
+def descend(problem: Problem, sums: NoisySums, errors: Errors, bias: Tensor, rate: float) -> Fit:
     """It spends what is left of the budget. The result is the mean of the later half of the steps."""
     space = Space.of(problem, sums)
     blocks = list(zip(space.blocks(problem), (problem.targets[rows] for rows in problem.blocks), strict=True))
@@ -82,4 +82,5 @@ def descend(problem: Problem, sums: NoisySums, errors: Errors, bias: Tensor, rat
         velocity = _MOMENTUM * velocity + sums.noised(total, share) / sums.count
         weights = weights + rate * velocity
         visited.append(weights)
-    return space.head(torch.stack(visited[STEPS // 2 :]).mean(dim=0), bias)
+    head = space.head(torch.stack(visited[STEPS // 2 :]).mean(dim=0), bias)
+    return Fit(head, by_texts=space.axes is not None)

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize, one_hot
 
 from ppaudit.api.provider import Examples, Training
 from ppaudit.defenses.dp.heads import classes, numbers, tags
-from ppaudit.defenses.dp.heads.problem import Problem, Public
+from ppaudit.defenses.dp.heads.problem import Fit, Problem, Public
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums
 from ppaudit.defenses.dp.units import Units
 from ppaudit.models import pooling
@@ -36,7 +36,7 @@ class OfTexts:
     network: Any  # only its encoder is read
 
     @property
-    def fit(self) -> Callable[[Problem, NoisySums], Head]:
+    def fit(self) -> Callable[[Problem, NoisySums], Fit]:
         return numbers.fit if self.training.task.name == "regression" else classes.fit
 
     def problem(self, units: Units, public: Public) -> Problem:
@@ -101,7 +101,7 @@ class OfWords(OfTexts):
     """A tagger's head, on each word's first token."""
 
     @property
-    def fit(self) -> Callable[[Problem, NoisySums], Head]:
+    def fit(self) -> Callable[[Problem, NoisySums], Fit]:
         return tags.fit
 
     def problem(self, units: Units, public: Public) -> Problem:

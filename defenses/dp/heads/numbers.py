@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ppaudit.defenses.dp.heads.descent import descend
-from ppaudit.defenses.dp.heads.problem import Problem
+from ppaudit.defenses.dp.heads.problem import Fit, Problem
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums
 
 _MEDIAN_SHARE = 0.1  # of μ²
@@ -22,13 +22,17 @@ _RATE = 1.5e-3  # times the strength
 _MOST_RATE = 3.0
 
 
-def fit(problem: Problem, sums: NoisySums) -> Head:
+def fit(problem: Problem, sums: NoisySums) -> Fit:
     centre = _medians(problem.targets, sums)
     spread = _spreads(problem.targets - centre, sums)
     scaled = replace(problem, targets=((problem.targets - centre) / spread).clamp(-2, 2))
     rate = min(_RATE * sums.strength, _MOST_RATE)
-    head = descend(scaled, sums, lambda outputs, targets: (targets - outputs) / _CLIP, torch.zeros(len(centre)), rate)
-    return Head(head.weight * spread[:, None], head.bias * spread + centre)
+    head, by_texts = descend(scaled, sums, _errors, torch.zeros(len(centre)), rate)
+    return Fit(Head(head.weight * spread[:, None], head.bias * spread + centre), by_texts)
+
+
+def _errors(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (targets - outputs) / _CLIP
 
 
 def _medians(labels: Tensor, sums: NoisySums) -> Tensor:

@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ppaudit.defenses.dp.heads.sums import NoisySums, blocks_of
+from ppaudit.defenses.dp.heads.sums import Head, NoisySums, blocks_of
 from ppaudit.defenses.dp.units import Units
 
 FEWEST_PUBLIC = 500  # vectors
@@ -65,6 +66,11 @@ class Problem:
     @cached_property
     def blocks(self) -> list[Tensor]:
         return list(blocks_of(self.units))
+
+
+class Fit(NamedTuple):
+    head: Head
+    by_texts: bool  # the public texts served. A noisy sum decided that, so it may be published.
 
 
 def noisy_mean(problem: Problem, sums: NoisySums, share: float) -> tuple[Tensor, float]:

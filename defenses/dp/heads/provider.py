@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from ppaudit.api.provider import Examples, Release, Training
 from ppaudit.defenses.dp.provable import USUAL_LENGTH, Provable
@@ -47,6 +47,7 @@ class PrivateHead(Provable):
     embeds_every_record: ClassVar[bool] = False
 
     with_proxy: bool = False
+    proxy_ignored: Literal["too-few", "unlike"] | None = None
     descriptions: tuple[tuple[str, ...], ...] = ()  # of each class, and public examples of it
     method: int = 1  # by which it was fitted. Only a head of the present one can be made again, to measure its noise.
 
@@ -90,6 +91,14 @@ class PrivateHead(Provable):
     def further_public_parts(self) -> list[str]:
         return ["the classes' descriptions and examples"] if self.descriptions else []
 
+    @property
+    def why_no_proxy(self) -> str:
+        from ppaudit.defenses.dp.heads.problem import FEWEST_PUBLIC
+
+        if self.proxy_ignored == "too-few":
+            return f"A head needs {FEWEST_PUBLIC} public texts, and a tagger {FEWEST_PUBLIC} words."
+        return "Its texts are too unlike the records to help." if self.proxy_ignored else ""
+
     def settled(self, factory: ModelFactory) -> Self:
         if not self.can_do(factory.task.name):
             raise InputError(f"A private head can't do {factory.task.name}. Use `train dp --adapter-rank 4`.")
@@ -121,9 +130,13 @@ class PrivateHead(Provable):
         count = budget.counted(len(units), randomness)
         budget = budget.for_count(count)
         account = budget.account(count)
-        kind.install(network, kind.fit(problem, NoisySums(problem.units, account, randomness)))
+        head, by_texts = kind.fit(problem, NoisySums(problem.units, account, randomness))
+        kind.install(network, head)
         guarantee = budget.guarantee([account], by_person=names_people(training.records))
-        return Release(network, self.replace(method=_METHOD), guarantee)
+        ignored = None
+        if self.with_proxy and not by_texts:
+            ignored = "unlike" if problem.public.has_texts else "too-few"
+        return Release(network, self.replace(method=_METHOD, proxy_ignored=ignored), guarantee)
 
     def _problem(self, kind: OfTexts, units: Units) -> Problem:
         training = kind.training

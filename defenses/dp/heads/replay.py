@@ -9,8 +9,8 @@ from scipy.stats import median_abs_deviation
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ppaudit.defenses.dp.heads.problem import Problem
-from ppaudit.defenses.dp.heads.sums import Head, NoisySums
+from ppaudit.defenses.dp.heads.problem import Fit, Problem
+from ppaudit.defenses.dp.heads.sums import NoisySums
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.formats.guarantee import Account
 from ppaudit.formats.report import Noise
@@ -32,9 +32,9 @@ class _Silent(Randomness):
         return total
 
 
-def noise_in(weight: Tensor, fit: Callable[[Problem, NoisySums], Head], problem: Problem, account: Account) -> Noise:
+def noise_in(weight: Tensor, fit: Callable[[Problem, NoisySums], Fit], problem: Problem, account: Account) -> Noise:
     def fitted(account: Account, randomness: Randomness) -> Tensor:
-        return fit(problem, NoisySums(problem.units, account, randomness)).weight
+        return fit(problem, NoisySums(problem.units, account, randomness)).head.weight
 
     def replayed(seed: int) -> Tensor:
         return fitted(account, Randomness([seed]))

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ppaudit.defenses.dp.heads.descent import descend
-from ppaudit.defenses.dp.heads.problem import Problem
-from ppaudit.defenses.dp.heads.sums import Head, NoisySums
+from ppaudit.defenses.dp.heads.problem import Fit, Problem
+from ppaudit.defenses.dp.heads.sums import NoisySums
 
 _CLIP = 0.5  # of a unit's gradient, over all of its words
 _ENTITY_WEIGHT = 2.5  # most words are of none, and would else take the budget
@@ -19,7 +19,7 @@ _RATE = 0.16  # times the root of the strength
 _MOST_RATE = 6.0
 
 
-def fit(problem: Problem, sums: NoisySums) -> Head:
+def fit(problem: Problem, sums: NoisySums) -> Fit:
     """The targets' first column is that of words outside any entity."""
 
     def errors(logits: Tensor, targets: Tensor) -> Tensor:
