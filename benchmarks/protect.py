@@ -60,6 +60,7 @@ def banking(given: Any) -> None:
     _runs(given, "banking-proxy", **files, proxy=proxy)
     _draws(given, "banking", **files)
     _draws(given, "banking, MPNet", **files, encoder=WORDS_AND_NUMBERS_ENCODER)
+    _draws(given, "banking-proxy, MPNet", **files, proxy=proxy, encoder=WORDS_AND_NUMBERS_ENCODER)
 
 
 def entities(given: Any) -> None:

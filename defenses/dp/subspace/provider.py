@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _MOST_STEPS = 24  # with more people, the batches grow
 _WEIGHTS_A_PERSON = 5.0  # at the default limits
 _USUAL_COUNT_NOISE = 28.0  # theirs; a larger budget has less
+_WRITING_RECORDS = 1000  # what it costs a model to write public texts and to find directions from them, in all stages
 _WEIGHTS = (1000, 100_000)  # the fewest and the most
 
 
@@ -55,7 +56,7 @@ class PrivateSubspace(Private):
         return self.with_proxy
 
     def records_seen(self, private: int, public: int) -> float:
-        return self.epochs * private + 2 * public
+        return self.epochs * private + 2 * public + (0 if public else _WRITING_RECORDS)
 
     def train(self, training: Training) -> Release:
         from ppaudit.defenses.dp.accounting import Budget
