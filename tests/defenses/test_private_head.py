@@ -363,3 +363,22 @@ def test_names_that_differ_only_by_rounding_give_no_start():
         for names in (alike, alike + 3e-8 * torch.randn(12, 200))
     ]
     assert (heads[0] - heads[1]).norm() < 1e-3 * heads[0].norm()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_names_that_are_all_alike_and_far_from_the_records_cost_nothing(seed):
+    """As an encoder reads names in a script that it doesn't know."""
+
+    def huddled(count, seed):
+        vectors, targets = clusters(count, seed, kinds=3)
+        return normalize(vectors + 3 * torch.eye(200)[0]), targets
+
+    vectors, targets = huddled(3000, 0)
+    unseen, truth = huddled(2000, 7)
+
+    def right(names):
+        records = Problem(vectors, targets, [[row] for row in range(3000)], Public(names, torch.zeros(0, 200)))
+        head = fit_head(records, ACCOUNT.replace(count=3000), Randomness([seed]))
+        return float((head.outputs(unseen).argmax(1) == truth.argmax(1)).float().mean())
+
+    assert right(torch.eye(200)[[1, 1, 1]]) > right(torch.zeros(3, 200)) - 0.02 > 0.9

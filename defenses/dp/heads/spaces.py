@@ -34,6 +34,7 @@ _OTHER_SPREAD = 1.39  # and over all directions
 
 _USUAL_OFFSET = 0.14  # the squared distance from the descriptions' mean to the records', as a share of 1 - its square
 _OFFSET_DOUBT = 0.015  # the variance of that share
+_PLAIN = 3.0  # standard deviations of the noise in that distance
 _OFFSET_IN_NAMES = 0.87  # a further share of it in the descriptions' directions
 _OFFSET_IN_LENGTH = 0.29  # and along their mean
 
@@ -138,7 +139,9 @@ def _centre(public: Public, mean: Tensor, noise: float) -> Tensor:
     room = 1 - guess.square().sum()
     measured = (offset.square().sum() - width * noise).clamp(min=0)
     trust = 1 / (1 + 2 * width * noise**2 / (_OFFSET_DOUBT * room**2 + 1e-9))
-    square = torch.lerp(_USUAL_OFFSET * room, measured, trust).clamp(min=_TINY)
+    # Descriptions that are all alike leave no room, and yet the records may plainly lie elsewhere.
+    least = (measured - _PLAIN * noise * math.sqrt(2 * width)).clamp(min=_TINY)
+    square = torch.lerp(_USUAL_OFFSET * room, measured, trust).clamp(min=least)
 
     def believed(variance: Tensor) -> Tensor:
         return variance / (variance + noise)
