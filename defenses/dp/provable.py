@@ -29,6 +29,7 @@ class Provable(Provider):
 
     candidate_name: ClassVar[str]  # in its reports and folders
     is_private: ClassVar[bool] = True
+    settled_by_a_run: ClassVar[frozenset[str]] = frozenset()  # fields that may differ between runs on the same inputs
     protects_people = True
 
     epsilon: Epsilon = None

@@ -27,6 +27,7 @@ class Private(Provable):
     candidate_name = "dp-adapter"
     example = "--epsilon 8"
     rate_at_width_128 = 5e-3
+    settled_by_a_run = frozenset({"most_steps"})
 
     clip: Clip = 1.0
     adapter_rank: int = Field(0, ge=0, le=128, description="Train only a LoRA adapter of this rank, and merge it.")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from logged import Logged
 from sklearn.metrics import r2_score
 from torch.nn.functional import normalize
 from world import CLASSES, notes, write_csv
@@ -57,24 +58,15 @@ def test_one_record_or_person_more_moves_each_noised_sum_by_at_most_one(method, 
         problem(600 + rows, clusters(600, 1, several)[0] if has_public else None, several), clusters(12, 3)[0]
     )
     fewer = replace(whole, vectors=whole.vectors[:600], targets=whole.targets[:600], units=whole.units[:600])
-    totals, released, deviations, moves = [], [], [], []
-
-    class Recording(Randomness):
-        def noised(self, total, deviation):
-            totals.append(total), deviations.append(deviation), released.append(super().noised(total, deviation))
-            return released[-1]
-
-    class Replaying(Randomness):
-        def noised(self, total, deviation):
-            moves.append(float((total - totals.pop(0)).norm()))
-            return released.pop(0)
-
-    first = fit_head(fewer, ACCOUNT, Recording([0]), method)
-    second = fit_head(replace(whole, units=[*fewer.units, range(600, 600 + rows)]), ACCOUNT, Replaying(), method)
+    without = Logged()
+    with_one = Logged(without)
+    first = fit_head(fewer, ACCOUNT, without, method)
+    second = fit_head(replace(whole, units=[*fewer.units, range(600, 600 + rows)]), ACCOUNT, with_one, method)
+    moves = with_one.moves()
     chooses_last = method is classes and has_public and not several  # and both heads may be right about this person
     assert min(moves[:-1] if chooses_last else moves) > 0.01 and 0.9 < max(moves) < 1.001
-    assert not totals and all(map(torch.equal, first, second))
-    assert sum(deviation**-2 for deviation in deviations) == pytest.approx(2.8**-2)
+    assert all(map(torch.equal, first, second))
+    assert sum(deviation**-2 for deviation in without.deviations) == pytest.approx(2.8**-2)
 
 
 def test_the_clipped_sum_equals_a_loop_over_people():
@@ -128,17 +120,11 @@ def test_public_texts_help_if_they_are_alike_and_are_ignored_if_not():
 
 @pytest.mark.parametrize("rows", [1, 40])
 def test_a_person_whom_only_one_head_gets_right_moves_the_choice_by_one(rows):
-    totals = []
-
-    class Recording(Randomness):
-        def noised(self, total, deviation):
-            totals.append(float(total))
-            return total
-
+    logged = Logged()
     right, wrong = (Head(sign * torch.eye(2), torch.zeros(2)) for sign in (1, -1))
     records = torch.eye(2)[torch.arange(rows) % 2]
-    better_of(wrong, right, records, records, NoisySums([range(rows)], ACCOUNT, Recording()), 0.02)
-    assert totals == [pytest.approx(1, abs=1e-3)]
+    better_of(wrong, right, records, records, NoisySums([range(rows)], ACCOUNT, logged), 0.02)
+    assert list(map(float, logged.totals)) == [pytest.approx(1, abs=1e-3)]
 
 
 def test_several_labels_are_learned_and_names_alone_give_a_start():

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from logged import Logged
 from world import build_base, notes, publish, words_of, write_csv
 
-from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.dp.subspace.directions import Directions
 from ppaudit.defenses.dp.subspace.provider import PrivateSubspace
 from ppaudit.defenses.dp.subspace.public import public_texts
@@ -52,27 +52,6 @@ def test_one_record_or_person_more_moves_a_step_by_at_most_one_clip(directions, 
     assert float(moved.norm()) == pytest.approx(1, abs=1e-4)
 
 
-class Logged(Randomness):
-    """It draws everyone, and gives out an earlier run's noisy sums if it has them."""
-
-    def __init__(self, earlier=None):
-        super().__init__([0])
-        self.earlier = earlier
-        self.totals, self.released, self.deviations = [], [], []
-
-    def uniform(self, size, device="cpu"):
-        return torch.zeros(size)
-
-    def noised(self, total, deviation):
-        step = len(self.totals)
-        self.totals.append(total)
-        self.deviations.append(deviation)
-        self.released.append(
-            self.earlier.released[step] if self.earlier else Randomness([step]).noised(total, deviation)
-        )
-        return self.released[-1]
-
-
 @pytest.mark.parametrize("steps", [1, 2, 7])
 def test_the_stages_take_the_accounted_steps_and_learn_of_a_person_only_through_those(directions, steps):
     training = directions.training
@@ -86,7 +65,7 @@ def test_the_stages_take_the_accounted_steps_and_learn_of_a_person_only_through_
     first = Logged()
     second = Logged(first)
     fewer, more = trained(40, first), trained(41, second)
-    moves = [float((with_one - without).norm()) for with_one, without in zip(second.totals, first.totals, strict=True)]
+    moves = second.moves()
     assert first.deviations == [0.5] * steps and min(moves) > 0.01 and max(moves) < 1.001
     assert all(map(torch.equal, fewer.parameters(), more.parameters()))
     assert not all(map(torch.equal, fewer.parameters(), directions.network.parameters()))

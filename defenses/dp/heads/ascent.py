@@ -37,19 +37,19 @@ class Ascent:
         """All steps together take this share of μ²."""
         space = self.space
         settings = space.settings
-        names = self.problem.public.names
-        head = space.first_head(names, self.sizes, several_labels=self.problem.several_labels)
-        means = settings.names_length * space.directions(names)
+        directions = space.directions(self.problem.public.names)
+        head = space.first_head(directions, self.sizes, several_labels=self.problem.several_labels)
+        means = settings.names_length * directions
         noise = self.noisy.deviation(share / _STEPS) ** 2
         for rate in self._rates():
             centres = self._centres(head, means)
             anchors = self._anchor_length * centres
-            gradient = self._gradient(head, anchors, share / _STEPS)
-            move = self._move(gradient.weight, noise)
+            of_weight, of_bias = self._gradients(head, anchors, share / _STEPS)
+            move = self._move(of_weight, noise)
             means = means + settings.following * move
             change = rate * space.read(move)
             at_anchors = settings.anchoring * (change * anchors).sum(dim=1)
-            head = Head(head.weight + change, head.bias - at_anchors + self._bias_step(gradient.bias, noise))
+            head = Head(head.weight + change, head.bias - at_anchors + self._bias_step(of_bias, noise))
             if self.texts is not None:
                 head = Head(torch.lerp(head.weight, space.sharpness * normalize(centres), _PULL), head.bias)
         return head
@@ -71,21 +71,26 @@ class Ascent:
             return means
         chances = (_TEXTS_SURER * head.outputs(self.texts)).softmax(dim=1)
         counts = chances.sum(dim=0)[:, None]
-        return (chances.T @ normalize(self.texts) + _FEW_TEXTS * means) / (counts + _FEW_TEXTS)
+        return (chances.T @ self._texts_directions + _FEW_TEXTS * means) / (counts + _FEW_TEXTS)
+
+    @cached_property
+    def _texts_directions(self) -> Tensor:
+        assert self.texts is not None
+        return normalize(self.texts)
 
     @cached_property
     def _inputs(self) -> Tensor:
         return pad(normalize(self.placed), (0, 1), value=self.space.settings.constant)
 
-    def _gradient(self, head: Head, anchors: Tensor, share: float) -> Head:
-        """Each record's part has a length of nearly 1, unless the head is very sure and right about it."""
+    def _gradients(self, head: Head, anchors: Tensor, share: float) -> tuple[Tensor, Tensor]:
+        """Of the weight and the bias. A record's part is nearly 1 long, unless the head is very sure and right."""
         settings = self.space.settings
         anchors = pad(anchors, (0, 1))
         logits = head.outputs(self.placed)
         errors = self.problem.targets - (logits.sigmoid() if self.problem.several_labels else logits.softmax(dim=1))
         squares = (errors * torch.cdist(self._inputs, anchors)).square().sum(dim=1, keepdim=True)
         sums = self.noisy.of(errors / (squares + settings.least_error**2).sqrt(), self._inputs, share, anchors)
-        return Head(sums[:, :-1], sums[:, -1] / settings.constant)
+        return sums[:, :-1], sums[:, -1] / settings.constant
 
     def _move(self, gradient: Tensor, noise: float) -> Tensor:
         """Of each class's mean. A large class would overshoot, since a small error counts as much as a large one."""

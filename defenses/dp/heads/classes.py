@@ -27,7 +27,7 @@ def without_records(public: Public, *, several_labels: bool = False) -> Head:
     guess = public.names.mean(dim=0)
     space = spaces.of_texts(public, evidence=1) if public.has_texts else spaces.of_names(public, guess, 0, evidence=1)
     sizes = torch.ones(len(public.names))
-    head = space.first_head(public.names, sizes, several_labels=several_labels)
+    head = space.first_head(space.directions(public.names), sizes, several_labels=several_labels)
     if public.has_texts and not several_labels:
         head = self_trained(head, space.placed(public.sample), sizes)
     return space.of_vectors(head)
@@ -35,7 +35,7 @@ def without_records(public: Public, *, several_labels: bool = False) -> Head:
 
 def fit(problem: Problem, noisy: NoisySums) -> Fit:
     public = problem.public
-    evidence = min(max(noisy.strength / len(public.names) / 10, _LEAST_EVIDENCE), _MOST_EVIDENCE)
+    evidence = _evidence(noisy, classes=len(public.names))
     by_texts = public.has_texts and is_covered(problem, noisy, _COVER_SHARE)
     if by_texts:
         space = spaces.of_texts(public, evidence)
@@ -50,10 +50,17 @@ def fit(problem: Problem, noisy: NoisySums) -> Fit:
 
     texts = space.placed(public.sample) if by_texts else None
     reserve = _CHOICE_SHARE if by_texts else 0.0
-    head = _fairer(Ascent(problem, noisy, space, sizes, placed, texts).head(1 - noisy.spent - reserve), sizes, space)
+    head = Ascent(problem, noisy, space, sizes, placed, texts).head(1 - noisy.spent - reserve)
+    head = _fairer(head, sizes, space)
     if texts is not None:
-        head = better_of(head, self_trained(head, texts, sizes), placed, problem.targets, noisy, _CHOICE_SHARE)
+        taught = self_trained(head, texts, sizes)
+        head = better_of(head, taught, placed, problem.targets, noisy, _CHOICE_SHARE)
     return Fit(space.of_vectors(head), by_texts)
+
+
+def _evidence(noisy: NoisySums, classes: int) -> float:
+    """A class's people for each ten units of noise."""
+    return min(max(noisy.strength / classes / 10, _LEAST_EVIDENCE), _MOST_EVIDENCE)
 
 
 def _fairer(head: Head, sizes: Tensor, space: Space) -> Head:

@@ -45,6 +45,7 @@ class PrivateHead(Provable):
     default_base = ENCODER
     trains_quickly = True
     embeds_every_record: ClassVar[bool] = False
+    settled_by_a_run = frozenset({"method", "proxy_ignored"})
 
     with_proxy: bool = False
     proxy_ignored: Literal["too-few", "unlike"] | None = None

@@ -73,8 +73,7 @@ class Space:
         """As they count in the logits."""
         return _scaled(means, self.axes, self.reading, 1.0)
 
-    def first_head(self, names: Tensor, sizes: Tensor, *, several_labels: bool) -> Head:
-        directions = self.directions(names)
+    def first_head(self, directions: Tensor, sizes: Tensor, *, several_labels: bool) -> Head:
         weight = self.sharpness * directions.norm(dim=1, keepdim=True) * normalize(self.read(directions))
         if several_labels:
             return Head(weight, torch.full_like(sizes, -self.sharpness * self.settings.label_cosine))

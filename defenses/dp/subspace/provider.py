@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ppaudit.tasks.factory import ModelFactory
     from ppaudit.training.inputs import TrainingInputs
 
+DIRECTIONS_TEXTS = 128  # from which the directions are found; the model writes those that the proxy lacks
 _MOST_STEPS = 24  # with more people, the batches grow
 _WEIGHTS_A_PERSON = 5.0  # at the default limits
 _USUAL_COUNT_NOISE = 28.0  # theirs; a larger budget has less
@@ -56,7 +57,8 @@ class PrivateSubspace(Private):
         return self.with_proxy
 
     def records_seen(self, private: int, public: int) -> float:
-        return self.epochs * private + 2 * public + (0 if public else _WRITING_RECORDS)
+        writing = _WRITING_RECORDS if public < DIRECTIONS_TEXTS else 0
+        return self.epochs * private + 2 * public + writing
 
     def train(self, training: Training) -> Release:
         from ppaudit.defenses.dp.accounting import Budget

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ppaudit.api.provider import Examples, Training
+from ppaudit.defenses.dp.subspace.provider import DIRECTIONS_TEXTS
 from ppaudit.models.adapters import body_matrices, with_adapter
 from ppaudit.models.batch import Example
 from ppaudit.models.loading import load_tokenizer
@@ -18,7 +19,6 @@ from ppaudit.training.recipe import Recipe
 _RANK = 8
 _RECIPE = Recipe(epochs=2, learning_rate=1e-3, batch_size=8, warmup=0.05, dropout=False)
 _MOST_RECORDS = 4000  # that the adapter sees, over all epochs
-_TEXTS = 128  # from which the directions are found
 _WRITTEN_TOKENS = 48  # of a text that the model writes
 
 
@@ -45,12 +45,12 @@ def warmed_up(training: Training) -> Any:
 def public_texts(training: Training, network: Any) -> Examples:
     """An even sample of the proxy. Where that is too small, the model writes the rest itself."""
     scored = _scored_proxy(training)
-    sample = scored[:: max(len(scored) // _TEXTS, 1)][:_TEXTS]
-    return [*sample, *_written(training, network, _TEXTS - len(sample))]
+    sample = scored[:: max(len(scored) // DIRECTIONS_TEXTS, 1)][:DIRECTIONS_TEXTS]
+    return [*sample, *_written(training, network, DIRECTIONS_TEXTS - len(sample))]
 
 
 def writes_texts(training: Training) -> bool:
-    return len(_scored_proxy(training)) < _TEXTS
+    return len(_scored_proxy(training)) < DIRECTIONS_TEXTS
 
 
 def _scored_proxy(training: Training) -> Examples:
