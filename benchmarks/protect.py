@@ -12,7 +12,6 @@ import torch
 from common import children_seconds, command, files_of, row, run_parts
 
 from ppaudit.defenses.dp.accounting import Budget
-from ppaudit.defenses.dp.heads.provider import WORDS_AND_NUMBERS_ENCODER
 from ppaudit.defenses.dp.heads.sums import NoisySums
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.protect.plan import make_plan
@@ -59,8 +58,6 @@ def banking(given: Any) -> None:
     texts.to_csv(proxy := given.work / "unlabelled.csv", index=False)
     _runs(given, "banking-proxy", **files, proxy=proxy)
     _draws(given, "banking", **files)
-    _draws(given, "banking, MPNet", **files, encoder=WORDS_AND_NUMBERS_ENCODER)
-    _draws(given, "banking-proxy, MPNet", **files, proxy=proxy, encoder=WORDS_AND_NUMBERS_ENCODER)
 
 
 def entities(given: Any) -> None:
@@ -84,7 +81,6 @@ def note_sections(given: Any) -> None:
     """Also as if every four notes in a row were one patient's."""
     options = files_of(given.data, "note-sections") | {"labels": given.data / "note-sections/labels.csv"}
     _runs(given, "note-sections", **options)
-    _draws(given, "note-sections, MPNet", **options, encoder=WORDS_AND_NUMBERS_ENCODER)
     notes = pd.read_csv(options["members"], keep_default_na=False)
     notes.assign(patient_id=notes.index // 4).to_csv(members := given.work / "four-notes.csv", index=False)
     _draws(given, "four notes a patient", **options | {"members": members})

@@ -37,6 +37,9 @@ CONFIGS = {
     "deep": lambda: transformers.BertConfig(num_hidden_layers=4, **_BERT),
     "roberta": lambda: transformers.RobertaConfig(num_hidden_layers=2, **_BERT),
     "electra": lambda: transformers.ElectraConfig(num_hidden_layers=2, embedding_size=32, **_BERT),
+    "modernbert": lambda: transformers.ModernBertConfig(
+        num_hidden_layers=2, bos_token_id=2, eos_token_id=3, cls_token_id=2, sep_token_id=3, **_BERT
+    ),
     "distilbert": lambda: transformers.DistilBertConfig(
         n_layers=2, dim=32, n_heads=2, hidden_dim=64, max_position_embeddings=96, **_SIZE
     ),

@@ -13,7 +13,7 @@ from ppaudit.runtime.errors import InputError
 
 @singledispatch
 def head_forward(network: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-    """The head's output, and the last layer's vector at the token that the head reads."""
+    """The head's output, and the last layer's vector at the token that the head reads, or the mean that it reads."""
     if (
         not batch.plain
         and batch.device == "cpu"
@@ -24,6 +24,9 @@ def head_forward(network: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor
     inputs = batch.inputs()
     output = network(**inputs, output_hidden_states=True, return_dict=True)
     states = (output.get("decoder_hidden_states") or output.hidden_states)[-1]
+    if getattr(network.config, "classifier_pooling", None) == "mean":
+        is_real = inputs["attention_mask"][..., None]
+        return output.logits, (states * is_real).sum(dim=1) / is_real.sum(dim=1)
     if batch.pad_left:
         return output.logits, states[:, -1]
     if "decoder_hidden_states" in output or hasattr(network, "score"):  # a decoder reads its last token

@@ -99,7 +99,7 @@ def _inputs(plan: Plan) -> dict[str, str]:
     """The files and settings, and what was read from them."""
     private = plan.noisy_training
     digests = input_digests(plan.options)
-    settings = private.provider.model_dump(mode="json", exclude=set(private.provider.settled_by_a_run))
+    settings = private.provider.model_dump(mode="json", exclude=set(plan.provider.settled_by_a_run))
     if not settings.get("descriptions"):
         settings.pop("descriptions", None)
     starts = [(start.factory, start.max_length) if start else None for start in (private.inputs, plan.student_inputs)]

@@ -13,7 +13,7 @@ from ppaudit.models.configs import load_config, text_config, text_settings
 from ppaudit.models.custom import Loader
 from ppaudit.models.folder import ModelFolder, locate
 from ppaudit.models.loading import read_network, shared_base, unfilled
-from ppaudit.models.pooling import MEAN_POOLED, install_pooling, pooling_layer
+from ppaudit.models.pooling import MEAN_POOLED, install_pooling
 from ppaudit.models.quiet import quietly
 from ppaudit.runtime.errors import InputError
 from ppaudit.tasks.scoring import read_outputs
@@ -85,8 +85,7 @@ class ModelFactory:
         body = "" if network.base_model is network else f"{network.base_model_prefix}."
         own_parts = ["pooler."]
         if self.config.get(MEAN_POOLED):
-            install_pooling(network)
-            own_parts.append(f"{pooling_layer(network)}.")
+            own_parts.append(f"{install_pooling(network)}.")
         missing = [n for n in unfilled(account) if n.startswith(body) and not any(p in n for p in own_parts)]
         if missing:
             raise InputError(f"base {base.name}: has another architecture ({missing[0]} is missing or misshapen).")

@@ -10,6 +10,7 @@ from ppaudit.models.configs import load_config
 from ppaudit.models.folder import locate
 from ppaudit.models.loading import load_tokenizer, window
 from ppaudit.models.pooling import encoder_settings
+from ppaudit.models.prompt import PROMPT, add_prompt, prompt_settings
 from ppaudit.records.class_list import read_class_list
 from ppaudit.records.labels import Classes
 from ppaudit.records.reading import Columns, read_records
@@ -62,7 +63,9 @@ def from_base(options: TrainOptions, classes: Classes | None = None, *, for_a_he
         tokenizer = load_tokenizer(base)
         if config.model_type not in architectures(kind):
             raise InputError(f"base {base.name}: a {config.model_type} model can't be trained for {kind.name}.")
-        config.update(encoder_settings(config, base.name, for_words=kind.reads_words) if for_a_head else {})
+        if for_a_head:
+            config.update(encoder_settings(config, base.name, for_words=kind.reads_words) | prompt_settings(base))
+            add_prompt(tokenizer, getattr(config, PROMPT, None))
     problems.raise_any()
     assert classes is not None
     config.update(kind.head_settings(classes))

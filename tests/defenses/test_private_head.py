@@ -161,7 +161,7 @@ def test_numbers_of_any_size_are_learned_despite_outliers(centre, scale):
     assert r2_score(targets @ worth * scale + centre, vectors @ head.weight.T + head.bias) > 0.6
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "electra"])
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "electra", "modernbert"])
 def test_the_folder_is_a_linear_head_on_the_encoders_mean_in_plain_transformers(world, family):
     options = TrainOptions(members=world.few, base=world.base(family))
     ready = prepare(PrivateHead(mu=1), options, from_base(options, for_a_head=True))
@@ -251,6 +251,10 @@ def test_a_fine_tuned_model_is_refused_as_the_base_and_a_decoder_as_the_encoder(
         assert ran.status == 2 and "looks fine-tuned" in ran.err
     ran = cli("train", "private-head", encoder=world.base("gpt2"), members=world.few, out="model")
     assert ran.status == 2 and "can't be the encoder" in ran.err and not Path("model").exists()
+    Path("tagged.tsv").write_text("patient\tO\npurple\tB-X\n\n" * 20)
+    tagging = {"members": "tagged.tsv", "task": "token-classification", "out": "model"}
+    ran = cli("train", "private-head", encoder=world.base("modernbert"), **tagging)
+    assert ran.status == 2 and "can't be the encoder of a tagger" in ran.err
 
 
 def test_a_class_that_swallows_others_on_the_public_texts_gives_them_back():
@@ -303,7 +307,7 @@ def test_texts_of_the_same_kind_on_other_subjects_are_ignored_though_their_mean_
 @pytest.mark.parametrize(
     ("task", "columns", "encoder"),
     [
-        (None, {"label": "a"}, "e5-base-v2"),
+        (None, {"label": "a"}, "modernbert-embed-base"),
         ("regression", {"label": 1.5}, "all-mpnet-base-v2"),
         (None, {"label": "a", "text_pair": "two"}, "ms-marco-MiniLM-L6-v2"),
     ],

@@ -29,7 +29,6 @@ IDS = {"bos_token_id": 2, "eos_token_id": 3}
 MORE_CONFIGS = {
     "xlm-roberta": lambda: transformers.XLMRobertaConfig(**SIZE),
     "llama": lambda: transformers.LlamaConfig(**SIZE, **IDS),
-    "modernbert": lambda: transformers.ModernBertConfig(**SIZE, **IDS, cls_token_id=2, sep_token_id=3),
     "deberta-v2": lambda: transformers.DebertaV2Config(**SIZE, pooler_hidden_size=16, relative_attention=True),
     "albert": lambda: transformers.AlbertConfig(**SIZE, embedding_size=8),
     "opt": lambda: transformers.OPTConfig(**SIZE, **IDS, ffn_dim=32, word_embed_proj_dim=16),
@@ -69,7 +68,7 @@ def flat(tensors):
     return torch.cat([each.flatten() for each in tensors])
 
 
-SUBJECTS = [(family, "classification") for family in sorted({*OPACUS_FAMILIES, *MORE_CONFIGS} - {"t5"})]
+SUBJECTS = [(family, "classification") for family in sorted({*OPACUS_FAMILIES, *MORE_CONFIGS, "modernbert"} - {"t5"})]
 SUBJECTS += [("bert", task) for task in ROWS if task not in ("classification", "causal-lm", "seq2seq")]
 SUBJECTS += [("roberta", "masked-lm"), ("gpt2", "causal-lm"), ("llama", "causal-lm"), ("opt", "causal-lm")]
 SUBJECTS += [("t5", "seq2seq")]

@@ -1,5 +1,6 @@
 """For each kind of task: what its head reads, how that is fitted, and how it goes into an ordinary network."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +17,14 @@ from ppaudit.defenses.dp.heads.sums import Head, NoisySums
 from ppaudit.defenses.dp.units import Units
 from ppaudit.models import pooling
 from ppaudit.models.loading import load_tokenizer
+from ppaudit.models.prompt import PROMPT, add_prompt
 from ppaudit.records.record import Record
 from ppaudit.runtime.arrays import IGNORED, Array, Floats
 from ppaudit.runtime.cache import code_version, content_key
 from ppaudit.tasks.scoring import read_vectors, read_word_vectors
 from ppaudit.tasks.tagging import OUTSIDE, Tagging, place_and_type
 
+_WORD_BREAK = re.compile("_|(?<=[a-z])(?=[A-Z][a-z])")  # as in card_lost and CardLost
 _DESCRIPTION_TOKENS = 64
 _MOST_PUBLIC_WORDS = 50_000  # more don't change their covariance
 _UNUSED_TAG = -8.0  # the logit of a tag that is never given, against its type's
@@ -46,10 +49,11 @@ class OfTexts:
         has_one_class = task.name == "classification"
         rows = [np.arange(size) == example.target if has_one_class else example.target for example in examples]
         targets = torch.from_numpy(np.array(rows, dtype=np.float32).reshape(-1, size))
-        return Problem(normalize(self.vectors(examples)), targets, units, public, task.name == "multi-label")
+        return Problem(pooling.directions(self.vectors(examples)), targets, units, public, task.name == "multi-label")
 
     def public(self, descriptions: Sequence[Sequence[str]]) -> Public:
-        return Public(self._names(descriptions), normalize(self.vectors(self.training.public)))
+        texts = self.vectors(self.training.public)  # first, since they are what the progress is of
+        return Public(self._names(descriptions), pooling.directions(texts))
 
     def install(self, network: Any, head: Head) -> None:
         pooling.set_head(network, *head)
@@ -83,17 +87,20 @@ class OfTexts:
         return read_vectors(self.network, self.training.task, examples, self.training.device)
 
     def _encoded(self, records: Sequence[Record]) -> Examples:
-        return self.training.task.encode(records, load_tokenizer(self.training.factory.base), _DESCRIPTION_TOKENS)
+        factory = self.training.factory
+        tokenizer = load_tokenizer(factory.base)
+        add_prompt(tokenizer, factory.config.get(PROMPT))
+        return self.training.task.encode(records, tokenizer, _DESCRIPTION_TOKENS)
 
     def _names(self, descriptions: Sequence[Sequence[str]]) -> Tensor:
         """For each class, the mean of its descriptions and examples, or else its name."""
         listed = self.training.task.classes
-        spoken = [[name.replace("_", " ")] for name in listed.names]
+        spoken = [[_WORD_BREAK.sub(" ", name)] for name in listed.names]
         say_nothing = listed.unnamed or not any(letter.isalpha() for letter in "".join(listed.names))
         if say_nothing and not (descriptions and all(descriptions)):
             return torch.zeros(len(spoken), self.training.factory.width)
         texts = [list(given) or name for given, name in zip(descriptions or spoken, spoken, strict=True)]
-        vectors = normalize(self.vectors(self._encoded([Record(text) for each in texts for text in each])))
+        vectors = pooling.directions(self.vectors(self._encoded([Record(text) for each in texts for text in each])))
         return normalize(torch.stack([each.mean(dim=0) for each in vectors.split(list(map(len, texts)))]))
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ppaudit.tasks.factory import ModelFactory
     from ppaudit.training.inputs import TrainingInputs
 
-ENCODER = "intfloat/e5-base-v2"
+ENCODER = "nomic-ai/modernbert-embed-base"
 WORDS_AND_NUMBERS_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 QUICK_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PAIR_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -191,7 +191,7 @@ def _usual_encoder(options: TrainOptions) -> str:
     """It follows from the task and the layout of the file, and never from how many records there are."""
     from ppaudit.models.configs import load_config
     from ppaudit.models.folder import locate
-    from ppaudit.models.pooling import can_pool
+    from ppaudit.models.pooling import encoder_families
     from ppaudit.models.publicity import base_origin
     from ppaudit.tasks.kinds import kind_named
     from ppaudit.training.inputs import read_members
@@ -200,7 +200,8 @@ def _usual_encoder(options: TrainOptions) -> str:
         base = locate(options.base, role="base")
         config = load_config(base)
         is_public = base_origin(base, declared=options.public_base) is not None
-        if is_public and can_pool(config) and config.hidden_size >= _FULL_WIDTH:
+        can_tag = config.model_type in encoder_families(for_words=True)
+        if is_public and can_tag and config.hidden_size >= _FULL_WIDTH:
             return options.base
     members = read_members(options, kind_named(options.task or "classification"))
     if members[0].pair is not None:
