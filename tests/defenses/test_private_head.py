@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from world import CLASSES, notes, write_csv
 
 from ppaudit.commands.train import prepare
-from ppaudit.defenses.dp.heads import classes, numbers, tags
+from ppaudit.defenses.dp.heads import classes, numbers, relevance, tags
 from ppaudit.defenses.dp.heads.likeness import better_of, is_covered
 from ppaudit.defenses.dp.heads.problem import Problem, Public
 from ppaudit.defenses.dp.heads.provider import PrivateHead
@@ -109,13 +109,18 @@ def accuracy(head, several=False):
     return float((logits.argmax(1) == targets.argmax(1)).float().mean())
 
 
-def test_public_texts_help_if_they_are_alike_and_are_ignored_if_not():
+def test_public_texts_help_if_they_are_alike_and_are_ignored_if_not(monkeypatch):
     def fitted(public):
-        return fit_head(problem(300, public), ACCOUNT.replace(count=300), Randomness([0]))
+        records = problem(300, public)
+        return classes.fit(records, NoisySums(records.units, ACCOUNT.replace(count=300), Randomness([0])))
 
-    alone, alike = fitted(None), fitted(clusters(2000, 1)[0])
-    unlike, another = (fitted(clusters(2000, 1, centres_seed=seed)[0]) for seed in (5, 6))
-    assert accuracy(alike) > accuracy(alone) + 0.05 > 0.4 and torch.equal(unlike.weight, another.weight)
+    alone, alike = fitted(None).head, fitted(clusters(2000, 1)[0]).head
+    assert accuracy(alike) > accuracy(alone) + 0.05 > 0.4
+    others = [clusters(2000, 1, centres_seed=seed)[0] for seed in (5, 6)]
+    assert not any(fitted(texts).by_texts for texts in others)
+    monkeypatch.setattr(relevance, "_ROUNDS", 1)  # so that both draw the same noise
+    unlike, another = (fitted(texts).head for texts in others)
+    assert torch.equal(unlike.weight, another.weight)
 
 
 @pytest.mark.parametrize("rows", [1, 40])
@@ -293,6 +298,53 @@ def test_public_texts_that_lack_some_classes_do_not_teach_the_head_to_forget_the
         for public in (None, texts[truth.argmax(1) < 8])
     )
     assert helped > alone - 0.03 > 0.8
+
+
+def mixed_texts(own, others):
+    """The records' own kind first. The others have 24 subjects of their own."""
+    return torch.cat([clusters(own, 1)[0], clusters(others, 2, kinds=24, centres_seed=5)[0]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("own", "others"), [(2000, 0), (1500, 1500), (600, 3400)])
+def test_the_public_texts_on_the_records_subjects_are_kept_and_others_left_out(own, others, seed):
+    texts = mixed_texts(own, others)
+    records = problem(1500, texts)
+    noisy = NoisySums(records.units, ACCOUNT.replace(count=1500), Randomness([seed]))
+    kept = relevance.with_relevant_texts(records, noisy, 0.02).public.vectors
+    is_own = torch.isin(kept[:, 0], texts[:own, 0])
+    assert is_own.sum() > 0.9 * own and is_own.float().mean() > 0.8
+    assert others or (len(kept), noisy.spent) == (own, 0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_proxy_that_is_mostly_on_other_subjects_still_helps(seed):
+    account = ACCOUNT.replace(count=400)
+    alone, helped = (
+        accuracy(fit_head(problem(400, public), account, Randomness([seed])))
+        for public in (None, mixed_texts(800, 3200))
+    )
+    assert helped > alone
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_one_person_moves_each_round_of_votes_for_the_public_texts_by_at_most_one(rows):
+    whole = problem(600 + rows, mixed_texts(800, 2400))
+    fewer = replace(whole, vectors=whole.vectors[:600], targets=whole.targets[:600], units=whole.units[:600])
+    without = Logged()
+    with_one = Logged(without)
+    first = fit_head(fewer, ACCOUNT, without)
+    second = fit_head(replace(whole, units=[*fewer.units, range(600, 600 + rows)]), ACCOUNT, with_one)
+    assert without.deviations[:2] == pytest.approx([2.8 / 0.02**0.5] * 2)  # so texts were left out
+    assert max(with_one.moves()) < 1.001 and all(map(torch.equal, first, second))
+    assert sum(deviation**-2 for deviation in without.deviations) == pytest.approx(2.8**-2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_proxy_of_one_text_many_times_is_ignored():
+    copies = problem(public=clusters(1, 1)[0].repeat(600, 1))
+    fitted = classes.fit(copies, NoisySums(copies.units, ACCOUNT, Randomness([0])))
+    assert not fitted.by_texts and fitted.head.weight.isfinite().all()
 
 
 def test_texts_of_the_same_kind_on_other_subjects_are_ignored_though_their_mean_is_the_same():

@@ -12,11 +12,13 @@ from ppaudit.defenses.dp.heads import spaces
 from ppaudit.defenses.dp.heads.ascent import Ascent
 from ppaudit.defenses.dp.heads.likeness import better_of, is_covered
 from ppaudit.defenses.dp.heads.problem import Fit, Problem, Public, noisy_mean
+from ppaudit.defenses.dp.heads.relevance import FEWEST_RELEVANT, with_relevant_texts
 from ppaudit.defenses.dp.heads.self_training import self_trained
 from ppaudit.defenses.dp.heads.spaces import Space
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums
 
 _MEAN_SHARE = 0.03  # of μ²
+_RELEVANCE_SHARE = 0.02
 _COVER_SHARE = 0.01
 _CHOICE_SHARE = 0.02
 _LEAST_EVIDENCE = 0.22  # the settings were found between these two
@@ -34,9 +36,12 @@ def without_records(public: Public, *, several_labels: bool = False) -> Head:
 
 
 def fit(problem: Problem, noisy: NoisySums) -> Fit:
+    by_texts = problem.public.has_texts
+    if by_texts:
+        problem = with_relevant_texts(problem, noisy, _RELEVANCE_SHARE)
+        by_texts = len(problem.public.vectors) >= FEWEST_RELEVANT and is_covered(problem, noisy, _COVER_SHARE)
     public = problem.public
     evidence = _evidence(noisy, classes=len(public.names))
-    by_texts = public.has_texts and is_covered(problem, noisy, _COVER_SHARE)
     if by_texts:
         space = spaces.of_texts(public, evidence)
     else:

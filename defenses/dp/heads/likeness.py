@@ -8,7 +8,7 @@ from ppaudit.defenses.dp.heads.problem import Problem
 from ppaudit.defenses.dp.heads.sums import Head, NoisySums
 
 _NEIGHBOUR = 5  # nearer ones may be the same person's texts, or copies
-_LEAST_RANK = -0.5  # from -1 to 1; records of the texts' own source have 0
+_LEAST_RANK = -0.35  # from -1 to 1; records of the texts' own source have 0
 _ROWS_AT_ONCE = 1024
 _DECISIVE = 10.0  # times the logits
 _BENEFIT_OF_DOUBT = 1.0  # standard deviations of the noise

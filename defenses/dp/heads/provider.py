@@ -31,7 +31,7 @@ WORDS_AND_NUMBERS_ENCODER = "sentence-transformers/all-mpnet-base-v2"
 QUICK_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PAIR_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _TAGGING = "token-classification"
-_METHOD = 4
+_METHOD = 5
 _FULL_WIDTH = 768  # of a base whose words say as much as the usual encoder's
 
 
