@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from world import CLASSES, notes, write_csv
 
 from ppaudit.commands.train import prepare
-from ppaudit.defenses.dp.heads import classes, numbers, relevance, tags
+from ppaudit.defenses.dp.heads import classes, likeness, numbers, relevance, tags
 from ppaudit.defenses.dp.heads.likeness import better_of, is_covered
 from ppaudit.defenses.dp.heads.problem import Problem, Public
 from ppaudit.defenses.dp.heads.provider import PrivateHead
@@ -424,3 +424,14 @@ def test_names_that_are_all_alike_and_far_from_the_records_cost_nothing(seed):
         return float((head.outputs(unseen).argmax(1) == truth.argmax(1)).float().mean())
 
     assert right(torch.eye(200)[[1, 1, 1]]) > right(torch.zeros(3, 200)) - 0.02 > 0.9
+
+
+def test_an_honest_head_that_had_the_rare_answer_on_the_proxy_is_not_called_unlike_its_replays(monkeypatch):
+    """The bar is put where about one fit in 60 ignores the proxy. A head of other records is still caught."""
+    records = problem(600, clusters(2000, 1)[0])
+    usual_rank = float(likeness._ranks(records).mean())
+    monkeypatch.setattr(likeness, "_LEAST_RANK", usual_rank - 2.13 * 28 / 600)
+    fits = (classes.fit(records, NoisySums(records.units, ACCOUNT, Randomness([seed]))) for seed in range(3000, 4000))
+    rare = next(each.head for each in fits if not each.by_texts)
+    assert noise_in(rare.weight, classes.fit, records, ACCOUNT).status == "as-claimed"
+    assert noise_in(rare.weight.roll(1, dims=0), classes.fit, records, ACCOUNT).status == "more"

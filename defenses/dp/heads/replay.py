@@ -18,6 +18,8 @@ from ppaudit.runtime.arrays import Floats
 
 _REPLAYS = 24  # heads to compare with, and as many again for their mean
 _MOST_REPLAYS = 2000  # an honest head is the nearest of all, by either of two distances, once in half so many times
+_FAR_REPLAYS = 400  # an honest head of a kind that none of these has comes once in 1,000 runs at most
+_AS_FAR = 0.1  # in the log of a distance
 _BEYOND_DOUBT = 12.0  # standard deviations, from which no further replay is needed
 _SURE = 5.0  # standard deviations of the log of a distance
 _LEAST_BELOW = 0.03
@@ -54,8 +56,13 @@ def noise_in(weight: Tensor, fit: Callable[[Problem, NoisySums], Fit], problem: 
         if _is_too_near(own, others, further):
             return Noise(ratio=ratios[-1], status="less")
     # A head's length follows one noisy number, so an honest one may be far too long. Its direction can't stray so.
-    directions = normalize(torch.stack([weight, *fresh]).flatten(1))
-    is_too_far = _gap(_log_distances(directions)) > _LEAST_ABOVE
+    distance = _of_directions(fresh[_REPLAYS:])
+    own = distance(weight)
+    is_too_far = _gap(own, np.array([distance(head) for head in fresh[:_REPLAYS]])) > _LEAST_ABOVE
+    if is_too_far and problem.public.has_texts:
+        # Noise decides whether the public texts serve, and an honest head may have had the rare answer.
+        further = (distance(replayed(seed)) for seed in range(len(fresh), _FAR_REPLAYS))
+        is_too_far = all(other < own - _AS_FAR for other in further)
     return Noise(ratio=ratios[0], status="more" if is_too_far else "as-claimed")
 
 
@@ -81,17 +88,14 @@ def _is_too_near(own: float, others: Floats, further: Iterator[float]) -> bool:
     return all(other > own for other in further)
 
 
-def _log_distances(heads: Tensor) -> Floats:
-    """Of the audited head and the first fresh ones, from the mean of the rest."""
-    mean = heads[_REPLAYS + 1 :].mean(dim=0)
-    distances = (heads[: _REPLAYS + 1] - mean).norm(dim=1) + 1e-9
-    return np.asarray(np.log(distances.double().numpy()))
+def _of_directions(heads: list[Tensor]) -> Distance:
+    """From the mean of these."""
+    distance = _of_weights(normalize(torch.stack(heads).flatten(1)).mean(dim=0))
+    return lambda weight: distance(normalize(weight.flatten(), dim=0))
 
 
-def _gap(logs: Floats) -> float:
-    """Of the first from the rest, or 0 where chance explains it. One wild head among those mustn't blind it."""
-    own = logs[0]
-    fresh = logs[1:]
+def _gap(own: float, fresh: Floats) -> float:
+    """Of a distance's log from the fresh heads', or 0 where chance explains it. One wild head mustn't blind it."""
     gap = float(own - np.median(fresh))
     is_far = abs(gap) > _SURE * median_abs_deviation(fresh, scale="normal")
     is_outside = not fresh.min() <= own <= fresh.max()
