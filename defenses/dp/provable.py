@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -64,15 +64,18 @@ class Provable(Provider):
         """For a time budget. One that `trains_quickly` isn't asked."""
         raise NotImplementedError
 
-    def stand_in(self, training: Training, left_out: Collection[int]) -> Any:
-        """A network that is trained alike without the people of these rows, on whom it can then be measured."""
+    def stand_in_stats(self, training: Training, left_out: Sequence[int]) -> Floats:
+        """The `utility_stats` of these rows, under a network that is trained alike without their people."""
         from ppaudit.defenses.dp.units import units_of
+        from ppaudit.models.batch import at_rows
 
+        unseen = set(left_out)
         units = units_of(training.examples, training.records)
-        rows = [row for unit in units if unit[0] not in left_out for row in unit]
+        rows = [row for unit in units if unit[0] not in unseen for row in unit]
         examples = [training.examples[row] for row in rows]
         records = [training.records[row] for row in rows]
-        return self.train(replace(training, examples=examples, records=records)).network
+        network = self.train(replace(training, examples=examples, records=records)).network
+        return self.utility_stats(training, network, at_rows(training.examples, left_out))
 
     def utility_stats(self, training: Training, network: Any, examples: Examples) -> Floats:
         """Each example's part of the task's metrics, under a network that this provider made."""

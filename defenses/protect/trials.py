@@ -4,15 +4,15 @@ They spend no budget, since they are never shared. Like an audit's, their figure
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ppaudit.api.provider import Training
 from ppaudit.defenses.protect.candidates import STUDENT, Candidate, for_lack_of_time
 from ppaudit.defenses.protect.plan import step_seconds
 from ppaudit.defenses.protect.usefulness import Evaluation, Usefulness
 from ppaudit.formats.report import Skipped, Way
-from ppaudit.models.batch import at_rows
 from ppaudit.runtime.arrays import Floats
 from ppaudit.runtime.cache import Cache, code_version, content_key
 from ppaudit.stats.tradeoff import MOST_MU, gaussian_limits
@@ -73,7 +73,13 @@ def stand_in_stats(evaluation: Evaluation, mu: float, title: str) -> Floats:
         if not evaluation.folds:
             return evaluation.stats_of_network(provider.train(training).network)
         stats = []
-        for fold in evaluation.folds:
-            network = provider.stand_in(training, left_out=set(fold))
-            stats.append(provider.utility_stats(training, network, at_rows(training.examples, fold)))
+        for number, fold in enumerate(evaluation.folds):
+            stats.append(provider.stand_in_stats(_as_one_of(training, number, len(evaluation.folds)), fold))
     return np.concatenate(stats)
+
+
+def _as_one_of(training: Training, number: int, count: int) -> Training:
+    """Its progress is that of so many trainings in turn."""
+    whole = training.progress
+    assert whole is not None
+    return replace(training, progress=lambda done, total: whole(number * total + done, count * total))

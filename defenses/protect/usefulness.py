@@ -74,7 +74,11 @@ class Evaluation:
 
     def stats_of_network(self, network: Any) -> Floats:
         """Each record's part of the metrics, for a network with the private model's base and tokenizer."""
-        return self.plan.provider.utility_stats(self.plan.noisy_training.training, network, self._examples)
+        training = self.plan.noisy_training.training
+        if len(self.folds) < _FOLDS:
+            return self.plan.provider.utility_stats(training, network, self._examples)
+        # These are all members. In training's order, a private head finds their vectors in the cache.
+        return self.plan.provider.utility_stats(training, network, training.examples)[np.concatenate(self.folds)]
 
     def of_network(self, network: Any) -> Usefulness:
         return self.summed_up(self.stats_of_network(network), self.plan.task)

@@ -14,6 +14,7 @@ from seqeval.metrics import f1_score
 from sklearn.metrics import r2_score, recall_score
 from world import CLASSES, KEYWORDS, build_base, notes, words_of, write_csv
 
+from ppaudit.defenses.dp.heads import kinds
 from ppaudit.defenses.dp.heads.provider import PrivateHead
 from ppaudit.defenses.dp.noise import Randomness
 from ppaudit.defenses.dp.one_layout import check_one_form
@@ -99,6 +100,20 @@ def test_a_proxy_that_was_ignored_is_named_with_the_reason(world, protect, cli, 
     trained = cli("train", "private-head", members=world.members, encoder=world.encoder(), proxy=proxy, out="head")
     for told in (Path("out/confidential/report.md").read_text(), trained.err):
         assert reason in told if reason else "public texts, and a tagger" not in told and "too unlike" not in told
+
+
+def test_without_non_members_each_member_goes_through_the_encoder_once(world, protect, monkeypatch):
+    read = []
+    read_vectors = kinds.read_vectors
+
+    def counted(network, task, examples, device):
+        read.append(len(examples))
+        return read_vectors(network, task, examples, device)
+
+    monkeypatch.setattr(kinds, "read_vectors", counted)
+    assert protect(cache="empty-cache").status == 0
+    assert sorted(read) == [len(CLASSES), len(world.rows["members"])]
+    assert read_report(Path("out/confidential")).utility["accuracy"] > 0.6
 
 
 @pytest.mark.parametrize("paired", [False, True])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -111,9 +111,10 @@ class PrivateHead(Provable):
     def train(self, training: Training) -> Release:
         return self._release(training, left_out=())
 
-    def stand_in(self, training: Training, left_out: Collection[int]) -> Any:
+    def stand_in_stats(self, training: Training, left_out: Sequence[int]) -> Floats:
         """From the vectors of all members, which are in the cache."""
-        return self._release(training, left_out).network
+        network = self._release(training, set(left_out)).network
+        return self.utility_stats(training, network, training.examples)[list(left_out)]
 
     def _release(self, training: Training, left_out: Collection[int]) -> Release:
         from ppaudit.defenses.dp.accounting import Budget
