@@ -62,6 +62,8 @@ def _write_folder(folder: Path, write_weights: Callable[[Path], None], tokenizer
         tokenizer.save_pretrained(draft)
         for path in draft.glob("*config.json"):
             kept = {key: value for key, value in json.loads(path.read_bytes()).items() if not _is_local(key, value)}
+            if kept.get("tokenizer_class") == "TokenizersBackend":  # a recipient's transformers 4 lacks that name
+                kept["tokenizer_class"] = "PreTrainedTokenizerFast"
             path.write_text(json.dumps(kept, indent=2) + "\n")
         stamped = manifest.replace(weights_digest=locate(draft).weights_digest())
         (draft / MANIFEST).write_bytes(stamped.text().encode())

@@ -82,6 +82,7 @@ def test_the_folder_adds_the_prompt_itself_and_its_noise_is_measured(world, cli)
     answers = pipeline([row["text"] for row in unseen])
     right = sum(answer["label"] == row["label"] for answer, row in zip(answers, unseen, strict=True))
     assert right / len(unseen) == pytest.approx(report.utility["accuracy"])
+    assert "TokenizersBackend" not in Path("out/model/tokenizer_config.json").read_text()
     assert cli("verify", "out/report.json", "out/model").status == 0
 
 
