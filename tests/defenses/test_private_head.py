@@ -433,5 +433,6 @@ def test_an_honest_head_that_had_the_rare_answer_on_the_proxy_is_not_called_unli
     monkeypatch.setattr(likeness, "_LEAST_RANK", usual_rank - 2.13 * 28 / 600)
     fits = (classes.fit(records, NoisySums(records.units, ACCOUNT, Randomness([seed]))) for seed in range(3000, 4000))
     rare = next(each.head for each in fits if not each.by_texts)
-    assert noise_in(rare.weight, classes.fit, records, ACCOUNT).status == "as-claimed"
+    alone = records.without_texts()
+    assert noise_in(rare.weight, classes.fit, alone, ACCOUNT).status == "as-claimed"
     assert noise_in(rare.weight.roll(1, dims=0), classes.fit, records, ACCOUNT).status == "more"

@@ -1,7 +1,7 @@
 """What a head is fitted on, and the directions in which its public texts vary."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,6 +66,9 @@ class Problem:
     @cached_property
     def blocks(self) -> list[Tensor]:
         return list(blocks_of(self.units))
+
+    def without_texts(self) -> "Problem":
+        return replace(self, public=Public(self.public.names, self.public.vectors[:0]))
 
 
 class Fit(NamedTuple):

@@ -185,6 +185,8 @@ class PrivateHead(Provable):
             return None
         kind = head_for(training, training.fresh_network())
         problem = self._problem(kind, units_of(training.examples, training.records))
+        if self.proxy_ignored:  # noise decided that, and replays that decide otherwise can't be compared with it
+            problem = problem.without_texts()
         return noise_in(kind.weight_of(network), kind.fit, problem, account)
 
 

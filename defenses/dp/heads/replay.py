@@ -18,8 +18,6 @@ from ppaudit.runtime.arrays import Floats
 
 _REPLAYS = 24  # heads to compare with, and as many again for their mean
 _MOST_REPLAYS = 2000  # an honest head is the nearest of all, by either of two distances, once in half so many times
-_FAR_REPLAYS = 400  # an honest head of a kind that none of these has comes once in 1,000 runs at most
-_AS_FAR = 0.1  # in the log of a distance
 _BEYOND_DOUBT = 12.0  # standard deviations, from which no further replay is needed
 _SURE = 5.0  # standard deviations of the log of a distance
 _LEAST_BELOW = 0.03
@@ -59,10 +57,6 @@ def noise_in(weight: Tensor, fit: Callable[[Problem, NoisySums], Fit], problem: 
     distance = _of_directions(fresh[_REPLAYS:])
     own = distance(weight)
     is_too_far = _gap(own, np.array([distance(head) for head in fresh[:_REPLAYS]])) > _LEAST_ABOVE
-    if is_too_far and problem.public.has_texts:
-        # Noise decides whether the public texts serve, and an honest head may have had the rare answer.
-        further = (distance(replayed(seed)) for seed in range(len(fresh), _FAR_REPLAYS))
-        is_too_far = all(other < own - _AS_FAR for other in further)
     return Noise(ratio=ratios[0], status="more" if is_too_far else "as-claimed")
 
 
