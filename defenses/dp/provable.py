@@ -72,7 +72,7 @@ class Provable(Provider):
         unseen = set(left_out)
         units = units_of(training.examples, training.records)
         rows = [row for unit in units if unit[0] not in unseen for row in unit]
-        examples = [training.examples[row] for row in rows]
+        examples = at_rows(training.examples, rows)
         records = [training.records[row] for row in rows]
         network = self.train(replace(training, examples=examples, records=records)).network
         return self.utility_stats(training, network, at_rows(training.examples, left_out))

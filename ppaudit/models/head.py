@@ -8,6 +8,7 @@ import torch
 from ppaudit.models.batch import Batch
 from ppaudit.models.fast.packed import packable, packed_forward
 from ppaudit.models.memory import Memory
+from ppaudit.models.sentence import pooled
 from ppaudit.runtime.errors import InputError
 
 
@@ -25,8 +26,7 @@ def head_forward(network: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor
     output = network(**inputs, output_hidden_states=True, return_dict=True)
     states = (output.get("decoder_hidden_states") or output.hidden_states)[-1]
     if getattr(network.config, "classifier_pooling", None) == "mean":
-        is_real = inputs["attention_mask"][..., None]
-        return output.logits, (states * is_real).sum(dim=1) / is_real.sum(dim=1)
+        return output.logits, pooled(states, inputs["attention_mask"], "mean")
     if batch.pad_left:
         return output.logits, states[:, -1]
     if "decoder_hidden_states" in output or hasattr(network, "score"):  # a decoder reads its last token

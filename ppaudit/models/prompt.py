@@ -34,4 +34,5 @@ def add_prompt(tokenizer: Any, prompt: str | None) -> None:
     backend.post_processor = TemplateProcessing("start $A end", "start $A end $B end", [start, end])
     if isinstance(backend.pre_tokenizer, ByteLevel):  # the space after the prompt is part of the first word
         backend.pre_tokenizer.add_prefix_space = True
-        tokenizer.init_kwargs["add_prefix_space"] = tokenizer.add_prefix_space = True
+        tokenizer.add_prefix_space = True
+        tokenizer.init_kwargs["add_prefix_space"] = True  # so that it is saved

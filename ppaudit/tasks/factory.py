@@ -85,7 +85,8 @@ class ModelFactory:
         body = "" if network.base_model is network else f"{network.base_model_prefix}."
         own_parts = ["pooler."]
         if self.config.get(MEAN_POOLED):
-            own_parts.append(f"{install_pooling(network)}.")
+            pooling_module = install_pooling(network)
+            own_parts.append(f"{pooling_module}.")
         missing = [n for n in unfilled(account) if n.startswith(body) and not any(p in n for p in own_parts)]
         if missing:
             raise InputError(f"base {base.name}: has another architecture ({missing[0]} is missing or misshapen).")

@@ -43,7 +43,8 @@ def _voted_for(problem: Problem, noisy: NoisySums, share: float) -> Tensor:
     public = problem.public
     deviation = noisy.deviation(share)
     fewest, most = _SUBJECTS
-    count = min(max(int(noisy.count / max(_VOTES_A_SUBJECT * deviation, 1)), fewest), most)
+    voters_a_subject = max(_VOTES_A_SUBJECT * deviation, 1)
+    count = min(max(int(noisy.count / voters_a_subject), fewest), most)
     centres, subjects = _subjects(public, count)
     cosines = normalize(problem.vectors - public.centre) @ centres.T
     # With a hard vote, rounding that depends on the batch could flip another person's record.
